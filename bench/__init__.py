@@ -1,0 +1,1 @@
+"""Benchmarks. `bench/run` sets up an environment and starts the comparison."""

@@ -1,0 +1,27 @@
+"""rollout's own interface. Its adapters are timed in the modules of the libraries they serve."""
+
+from functools import partial
+from typing import Any
+
+import rollout
+from bench.contenders import Counts
+from bench.spec import CPUS, Workload
+
+
+def plain(workload: Workload, **settings: Any) -> Counts:
+    return _step(workload, rollout.Pool(workload.make_env, workload.num_envs, seed=0, **settings))
+
+
+def batched(workload: Workload, hosts: int = CPUS) -> Counts:
+    """The envs are split evenly between `hosts` vector envs."""
+    make_host = partial(workload.make_env, workload.num_envs // hosts)
+    return _step(workload, rollout.Pool(make_host, hosts, seed=0))
+
+
+def _step(workload: Workload, pool: rollout.Pool) -> Counts:
+    with pool:
+        policy = workload.make_policy()
+        while True:
+            batch = pool.recv()
+            pool.send(policy(batch.obs))
+            yield len(batch.outcomes)

@@ -1,0 +1,43 @@
+"""Where actions come from. Every contender of a workload gets the same source."""
+
+from collections.abc import Callable
+from itertools import cycle
+
+import gymnasium as gym
+import numpy as np
+
+Policy = Callable[[np.ndarray], np.ndarray]
+
+DRAWS = 509  # A prime, so that episodes of a fixed length do not repeat.
+
+
+def draw_actions(space: gym.Space, rows: int) -> list[np.ndarray]:
+    """Draw `DRAWS` batches of random actions, the same ones on every run."""
+    batch_space = gym.vector.utils.batch_space(space, rows)
+    batch_space.seed(0)
+    return [batch_space.sample() for _ in range(DRAWS)]
+
+
+def predrawn(space: gym.Space, max_rows: int) -> Policy:
+    draws = cycle(draw_actions(space, max_rows))
+    return lambda obs: next(draws)[: len(obs)]
+
+
+def cartpole_mlp(space: gym.spaces.Discrete, max_rows: int) -> Policy:
+    """A 64x64 network, sampled by adding Gumbel noise to its logits."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    choices = int(space.n)
+    network = nn.Sequential(
+        nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, choices)
+    )
+    noise = cycle(np.random.default_rng(0).gumbel(size=(DRAWS, max_rows, choices)))
+
+    def policy(obs: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            logits = network(torch.from_numpy(obs)).numpy()
+        return (logits + next(noise)[: len(obs)]).argmax(axis=1)
+
+    return policy
