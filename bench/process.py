@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from bench.spec import Contender, Workload
-from bench.timer import Sample
+from bench.timer import WARM_UP_SECONDS, Sample
 
 ROOT = Path(__file__).resolve().parent.parent
 THREAD_POOLS = ["OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR"]
@@ -26,7 +26,6 @@ ENVIRONMENT = {
 }
 
 PATIENCE_SECONDS = 60.0
-WARM_UP_SECONDS = 0.1  # After a freeze, caches are cold and PufferLib's workers doze.
 CLOSE_SECONDS = 2.0
 QUIET_CORES = 0.3  # More than this in use by other programs is reported.
 
@@ -67,6 +66,7 @@ class ContenderProcess:
         start, busy = time.monotonic(), self._cpu_seconds_elsewhere()
         self._signal(signal.SIGCONT)
         try:
+            # After a freeze, caches are cold and PufferLib's workers doze.
             warm_up, timed = self._run(WARM_UP_SECONDS), self._run(seconds)
         finally:
             self._signal(signal.SIGSTOP)

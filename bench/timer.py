@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bench.contenders import Counts
 
 STALL_SECONDS = 0.25
+WARM_UP_SECONDS = 0.1
 
 
 class Sample(NamedTuple):
@@ -42,6 +43,7 @@ def serve(connection: Connection) -> None:
     function = pkgutil.resolve_name(f"bench.contenders.{contender.function}")
     with closing(function(workload, **contender.settings)) as counts:
         next(counts)
+        measure(counts, WARM_UP_SECONDS, forgive_stalls=False)  # Settle before the first pause.
         connection.send(None)
         while (seconds := connection.recv()) is not None:
             connection.send(tuple(measure(counts, seconds, contender.forgive_stalls)))
