@@ -1,0 +1,184 @@
+"""Logs transitions as they happen, and links those of one life."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memcpy, memset
+
+from rollout._bytes cimport Buffer, extend
+from rollout._layout cimport Column, Layout
+from rollout._record cimport TERMINATED, TRUNCATED, Item, Record
+from rollout._rows cimport Row, Rows, read_observation
+from rollout._values cimport load
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef struct Step:
+    int64_t life
+    int64_t step
+    int64_t t
+    int64_t previous  # the same life's step before this one, or -1
+    int64_t next  # and the one after, once that has its outcome
+    int64_t tail  # where its successor is, if that is in no step
+    int64_t outcome  # counts the outcomes seen; -1 while it has none
+    double reward
+    int32_t env_id
+    int32_t agent
+    uint8_t terminated
+    uint8_t truncated
+
+
+cdef struct Tail:  # the observation after a life's last step here
+    int64_t life
+    int64_t step
+    double total
+    int32_t seat
+    uint8_t ended  # by itself
+
+
+cdef Step one_step
+cdef Tail one_tail
+STEP = np.asarray(<Step[:1]>&one_step).dtype
+TAIL = np.asarray(<Tail[:1]>&one_tail).dtype
+
+
+@cython.final
+cdef class Store:
+    """One role's steps, in the order of their actions. Observations come from the records."""
+
+    cdef Column observations, tail_observations
+    cdef Buffer steps, tails
+    cdef Buffer latest  # by seat: its last step, or -1
+    cdef int64_t outcomes
+    cdef readonly Py_ssize_t opened, settled, tail_count
+    cdef readonly list tail_infos, tail_names
+    cdef readonly dict object_rewards  # by step
+
+    def __cinit__(self, Layout layout not None, Py_ssize_t expected_steps):
+        self.observations = layout.column(expected_steps)
+        self.tail_observations = layout.column(0)
+        self.steps, self.tails, self.latest = Buffer(), Buffer(), Buffer()
+        self.tail_infos, self.tail_names, self.object_rewards = [], [], {}
+
+    cdef inline Step* step(self, int64_t index) noexcept:
+        return <Step*>self.steps.data + index
+
+    cdef int64_t* seat(self, Item* item) except NULL:
+        while self.latest.size <= 8 * <size_t>item.seat:
+            (<int64_t*>extend(self.latest, 8))[0] = -1
+        return <int64_t*>self.latest.data + item.seat
+
+    cdef inline bint leads_to(self, int64_t index, Item* item) noexcept:
+        return index >= 0 and self.step(index).life == item.life and (
+            self.step(index).step + 1 == item.step
+        )
+
+    def open(self, Rows rows not None):
+        """Begin a step for each row that was given an action."""
+        cdef Py_ssize_t index
+        cdef Item* item
+        cdef Step* step
+        cdef int64_t* seat
+        for index in range(rows.count):
+            item = rows.row(index).item
+            read_observation(rows.row(index), self.observations)
+            seat = self.seat(item)
+            step = <Step*>extend(self.steps, sizeof(Step))
+            step[0] = Step(
+                item.life, item.step, item.t, -1, -1, -1, -1, 0, item.env, item.agent, False, False
+            )
+            if self.leads_to(seat[0], item) and self.step(seat[0]).outcome >= 0:
+                step.previous = seat[0]
+            seat[0] = self.opened
+            self.opened += 1
+
+    def settle(self, Rows outcomes not None):
+        cdef Py_ssize_t index
+        cdef Row* row
+        cdef Step* step
+        cdef int64_t number
+        for index in range(outcomes.count):
+            row = outcomes.row(index)
+            number = self.seat(row.item)[0]
+            if not self.leads_to(number, row.item) or self.step(number).outcome >= 0:
+                continue  # its action was not ours
+            step = self.step(number)
+            step.outcome = self.outcomes + index
+            step.reward = row.item.reward
+            step.terminated = row.item.flags & TERMINATED != 0
+            step.truncated = row.item.flags & TRUNCATED != 0
+            self.settled += 1
+            if step.previous >= 0:
+                self.step(step.previous).next = number
+            if step.terminated or step.truncated:
+                self.add_tail(number, row, True)
+            if row.item.reward_at:
+                self.object_rewards[number] = load((<Record>row.record).blob(row.item.reward_at))
+        self.outcomes += outcomes.count
+
+    def close(self, Rows lives not None, bint truncate):
+        """End these lives at their latest observation. A step without an outcome is left out."""
+        cdef Py_ssize_t index
+        cdef Row* row
+        cdef int64_t number
+        for index in range(lives.count):
+            row = lives.row(index)
+            number = self.seat(row.item)[0]
+            if number >= 0 and self.step(number).outcome < 0:
+                number = self.step(number).previous
+            if self.leads_to(number, row.item):
+                self.step(number).truncated = truncate
+                self.add_tail(number, row, False)
+
+    cdef int add_tail(self, int64_t number, Row* row, bint ended) except -1:
+        cdef Item* item = row.item
+        read_observation(row, self.tail_observations)
+        self.tail_infos.append((<Record>row.record).blob(item.info_at))
+        self.tail_names.append((<Record>row.record).blob(item.name_at))
+        (<Tail*>extend(self.tails, sizeof(Tail)))[0] = Tail(
+            item.life, item.step, item.total, item.seat, ended
+        )
+        self.step(number).tail = self.tail_count
+        self.tail_count += 1
+        self.seat(item)[0] = -1
+        return 0
+
+    def tails_from(self, Py_ssize_t first):
+        if first >= self.tail_count:
+            return np.empty(0, TAIL)
+        return np.frombuffer(self.tails.data[first * sizeof(Tail):self.tails.size], TAIL)
+
+    def finish(self):
+        """The steps, their observations, and the tails' observations. Call it once."""
+        steps = np.frombuffer(self.steps.data[:self.steps.size] if self.opened else b"", STEP)
+        self.steps = None
+        return steps, self.observations.finish(), self.tail_observations.finish()
+
+
+def permute(cnp.ndarray array not None, const int64_t[::1] order not None):
+    """`array[:] = array[order]` without a second array, which for images would be large."""
+    cdef Py_ssize_t start, row, rows = order.shape[0]
+    if not cnp.PyArray_ISCARRAY(array) or len(array) != rows:
+        raise ValueError("expected a contiguous array with a row for each index")
+    cdef size_t width = cnp.PyArray_NBYTES(array) // max(rows, 1)
+    cdef char* data = cnp.PyArray_BYTES(array)
+    cdef Buffer scratch = Buffer()
+    cdef char* spare = extend(scratch, width + rows)
+    cdef char* placed = spare + width
+    memset(placed, 0, rows)
+    for start in range(rows):
+        if placed[start] or order[start] == start:
+            continue
+        memcpy(spare, data + start * width, width)
+        row = start
+        while order[row] != start:
+            if not 0 <= order[row] < rows or placed[row]:
+                raise ValueError("expected a permutation")
+            memcpy(data + row * width, data + order[row] * width, width)
+            placed[row] = True
+            row = order[row]
+        memcpy(data + row * width, spare, width)
+        placed[row] = True

@@ -1,0 +1,48 @@
+/* Every atomic operation and Linux-only call of the compiled modules. */
+#pragma once
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <linux/memfd.h>
+#include <stdint.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define load_acquire(at) __atomic_load_n(at, __ATOMIC_ACQUIRE)
+#define store_release(at, value) __atomic_store_n(at, value, __ATOMIC_RELEASE)
+#define swap(at, value) __atomic_exchange_n(at, value, __ATOMIC_SEQ_CST)
+#define increment(at) __atomic_add_fetch(at, 1, __ATOMIC_SEQ_CST)
+#define replace_if(at, old, value) __sync_bool_compare_and_swap(at, old, value)
+#define full_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+
+static inline int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* Sleeps while *word is 1. Returns early on a signal. */
+static inline void sleep_on(uint64_t *word, int64_t timeout_ns) {
+    struct timespec timeout = {timeout_ns / 1000000000, timeout_ns % 1000000000};
+    syscall(SYS_futex, word, FUTEX_WAIT, 1, &timeout, NULL, 0);
+}
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a futex is the low half of its word");
+
+static inline void wake_on(uint64_t *word) { syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0); }
+
+/* A file in memory that can never shrink, so that no mapping of it can raise SIGBUS. */
+static inline int open_memory_file(void) {
+    int fd = syscall(SYS_memfd_create, "rollout", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd >= 0) fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK);
+    return fd;
+}
+
+static inline void discard_pages(int fd, int64_t offset, int64_t size) {
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
+static inline int open_process(int pid) { return syscall(SYS_pidfd_open, pid, 0); }
+static inline int open_bell(void) { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }
+static inline void ring_bell(int fd) { eventfd_write(fd, 1); }

@@ -1,0 +1,10 @@
+cimport numpy as cnp
+
+from rollout._bytes cimport Cursor, Writer
+
+
+cdef int put_value(Writer out, object value, int depth=*) except -1
+cdef bytes take_blob(Cursor* cursor)
+cpdef object load(bytes blob)
+cdef cnp.ndarray new_array(int ndim, cnp.npy_intp* shape, int type_number)
+cdef object new_scalar(const char* source, cnp.dtype dtype)

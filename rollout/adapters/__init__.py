@@ -1,0 +1,1 @@
+"""Drop-in replacements for other libraries' env runners. Each imports only its own host."""

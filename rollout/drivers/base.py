@@ -1,0 +1,71 @@
+"""The three shapes of env that a worker can step. A factory may return a driver of its own."""
+
+from typing import Any
+
+from rollout.attributes import get_attr
+
+
+class Driver:
+    """An env with one agent. `reset` and `step` return what Gymnasium's do."""
+
+    #: Whether a reward that is no number travels as an object, instead of being an error.
+    object_rewards = False
+
+    def __init__(self, env: Any) -> None:
+        self.env = env  # what `probe`, `apply` and `get_attr` see
+
+    def spaces(self, agent: Any) -> tuple[Any, Any]:
+        """One row's observation and action space. Asked once per life, so return the same objects.
+
+        Data of anything but a standard Gymnasium space travels as Python objects.
+        """
+        return self.env.observation_space, self.env.action_space
+
+    def reset(self, seed: int | None, options: Any) -> Any:
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Any:
+        return self.env.step(action)
+
+    def set_state(self, state: Any) -> Any:
+        """Start an episode from `state`, and return what `reset` does."""
+        # An inner env's method would bypass the wrappers: their time limit, their observations.
+        return self.env.set_state(state)
+
+    def render(self) -> Any:
+        return get_attr(self.env, "render")()
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+
+class AgentsDriver(Driver):
+    """An env with several agents. `reset` and `step` return dicts by agent, as PettingZoo's do.
+
+    `step` must give an observation, a reward and both flags for every agent that acted; infos may
+    be None. Any other agent with an observation joins. The episode ends when no agent is left.
+    `spaces` is first asked after a reset.
+    """
+
+
+class HostDriver(Driver):
+    """A batch of `size` envs with one agent each, which resets its own envs.
+
+    `reset` returns (observations, infos), and `step` returns (observations, rewards, terminated,
+    truncated, infos, finals): batches, but for `infos`, a list of dicts or None.
+
+    If the host resets in the same step, `finals` maps each env that ended to its last
+    (observation, info). If it resets on the next step, `finals` is None, and that step is
+    no transition.
+    """
+
+    size: int
+
+
+def derives_from(env: Any, package: str, name: str) -> bool:
+    """Whether `env` is an instance of that package's class, without importing the package."""
+    return any(
+        kind.__name__ == name and kind.__module__.partition(".")[0] == package
+        for kind in type(env).__mro__
+    )

@@ -1,0 +1,85 @@
+"""The slow, thorough side of checking data against a space. Data that fits exactly skips it."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rollout.errors import Misfit
+
+
+def as_array(value: Any) -> np.ndarray:
+    """`value` as an array, also if it is a CPU torch tensor that tracks gradients."""
+    if type(value) is np.ndarray:
+        return value
+    return np.asarray(value.detach().numpy() if hasattr(value, "detach") else value)
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size > 1:
+        return f"{value.dtype} of shape {value.shape}"
+    return f"{type(value).__name__} {reprlib.repr(value)}"
+
+
+def cast(value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+    """A contiguous array of this dtype and shape that has the same values, or a `Misfit`."""
+    expected = f"expected {dtype} of shape {shape}"
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError) as error:
+        raise Misfit(f"{expected}, found {describe(value)} ({error})") from None
+    if array.shape == (0,) and shape[:1] == (0,):
+        return np.empty(shape, dtype)
+    if array.dtype.kind not in "biuf":
+        raise Misfit(f"{expected}, found {describe(value)}")
+    if array.shape != shape:
+        raise Misfit(f"{expected}, found {array.dtype} of shape {array.shape}")
+    if array.dtype == dtype or array.dtype.kind == "b":
+        return np.asarray(array, dtype, order="C")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype, order="C")
+        if array.dtype.kind == dtype.kind == "f":
+            return result
+        # The first test sees a changed sign, the second a rounded integer.
+        changed = (result != array) | (result.astype(array.dtype) != array)
+    if changed.any():
+        raise Misfit(f"{expected}, found {array[changed][0]}, which {dtype} cannot hold")
+    return result
+
+
+def fields(value: Any, keys: tuple[Any, ...], as_tuple: bool) -> list[Any]:
+    """The parts of a dict or tuple, in the order of `keys`."""
+    if as_tuple:
+        listed = isinstance(value, tuple | list) or np.ndim(value) > 0
+        if not listed or len(value) != len(keys):
+            raise Misfit(f"expected a tuple of {len(keys)}, found {describe(value)}")
+        return list(value)
+    if not isinstance(value, Mapping):
+        raise Misfit(f"expected a dict with keys {list(keys)}, found {describe(value)}")
+    if value.keys() != set(keys):
+        missing = [key for key in keys if key not in value]
+        problem = f": {missing[0]!r} is missing" if missing else ""
+        raise Misfit(f"expected keys {list(keys)}, found {list(value)}{problem}")
+    return [value[key] for key in keys]
+
+
+def offsets(value: Any, rows: int) -> np.ndarray:
+    try:
+        array = cast(value, np.dtype(np.int64), (rows + 1,))
+    except Misfit as misfit:
+        raise misfit.within(".offsets") from None
+    if array[0] != 0 or (array[1:] < array[:-1]).any():
+        raise Misfit(f"expected offsets that start at 0 and never fall, found {array}")
+    return array
+
+
+def single(value: Any, kinds: str, expected: str) -> Any:
+    """The one number in `value`, which may be wrapped in an array of shape () or (1,)."""
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if array.size != 1 or array.dtype.kind not in kinds:
+        raise Misfit(f"expected {expected}, found {describe(value)}")
+    return array.item()

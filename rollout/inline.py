@@ -1,0 +1,53 @@
+"""A worker inside the caller's process, for `num_workers=0`."""
+
+import os
+import random
+from typing import Any
+
+import numpy as np
+
+from rollout._shm import Channel, Doorbell
+from rollout.interrupts import Deferral
+from rollout.messages import Plan
+from rollout.worker import Worker
+
+
+class Inline:
+    """Runs the same worker code over the same rings, whenever the caller would otherwise wait."""
+
+    def __init__(self, channel: Channel, doorbell: Doorbell, plan: Plan) -> None:
+        self.pid = os.getpid()
+        self.ended = False
+        self._channel = Channel(os.dup(channel.segment), os.dup(channel.annex))
+        self._worker = Worker(self._channel, doorbell)
+        self._plan: Plan | None = plan
+        self._generators = _generators()
+
+    def run(self) -> None:
+        with Deferral():
+            # The envs get global generators of their own, as they would in a process.
+            callers = _generators()
+            _set_generators(self._generators)
+            try:
+                if self._plan is not None:
+                    plan, self._plan = self._plan, None
+                    self._worker.build(plan)
+                if self._worker.serve(forever=False):
+                    self._worker.close_envs()
+                    self.ended = True
+            finally:
+                self._generators = _generators()
+                _set_generators(callers)
+
+    def reap(self) -> tuple[int, str]:
+        self._channel.close()
+        return 0, ""
+
+
+def _generators() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state()
+
+
+def _set_generators(states: tuple[Any, Any]) -> None:
+    random.setstate(states[0])
+    np.random.set_state(states[1])

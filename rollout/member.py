@@ -1,0 +1,189 @@
+"""One worker as the parent knows it: its envs, its lane, its process and what went wrong."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from rollout import codecs, registry
+from rollout._books import Book, Lane
+from rollout._record import write_message
+from rollout._shm import Channel, Doorbell
+from rollout._slots import Phase
+from rollout.errors import EnvError, WorkerDied, WorkerFailure
+from rollout.messages import Close, EnvPlan, Failed, Packed, Plan, Start
+from rollout.process import Process, resident_bytes
+from rollout.settings import Settings
+
+GRACE_SECONDS = 3.0  # from asking a worker to close until killing it
+
+
+class Post:
+    """The envs that one worker serves. It outlasts the worker's restarts."""
+
+    def __init__(self, factories: list[Packed], first_env_id: int, settings: Settings) -> None:
+        self.factories = factories
+        self.first_env_id = first_env_id  # but for hosts, whose sizes show only once built
+        # With two groups, the worker steps one while the policy works on the other.
+        self.groups = 1 if settings.inline else min(2, len(factories))
+        self.books: list[Book] = []  # empty until its envs are built
+        self.members: list[Member] = []  # newest last; two while one hands over to the other
+        self.launches = self.earlier_steps = self.earlier_busy_ns = 0
+
+    def group_of(self, index: int) -> int:
+        return index * self.groups // len(self.factories)
+
+    def env_ids(self, index: int | None = None) -> list[int]:
+        """The ids of one env or host, or of all."""
+        indices = range(len(self.factories)) if index is None else [index]
+        if not self.books:
+            return [self.first_env_id + i for i in indices]
+        return [env_id for i in indices for env_id in self.books[i].env_ids]
+
+    def stats(self) -> dict[str, Any]:
+        lanes = [member.lane for member in self.members]
+        running = [member.process for member in self.members if not member.ended]
+        return {
+            "pid": self.members[-1].process.pid,
+            "env_ids": self.env_ids(),
+            "restarts": self.launches - 1,
+            "process_steps": self.earlier_steps + sum(lane.process_steps for lane in lanes),
+            "busy_seconds": (self.earlier_busy_ns + sum(lane.busy_ns for lane in lanes)) / 1e9,
+            "memory_bytes": sum(resident_bytes(process.pid) for process in running),
+        }
+
+    def drop(self, member: "Member") -> None:
+        self.members.remove(member)
+        self.earlier_steps += member.lane.process_steps
+        self.earlier_busy_ns += member.lane.busy_ns
+
+    def next_plan(self, settings: Settings) -> Plan:
+        seeds, restarts = settings.seeds, self.launches
+        self.launches += 1
+        envs = [
+            EnvPlan(factory, i, seeds.for_env(i, restarts), seeds.first_life(i, restarts))
+            for i, factory in enumerate(self.factories, self.first_env_id)
+        ]
+        seed = seeds.for_worker(self.first_env_id, restarts)
+        return Plan(envs, seed, settings.hooks, settings.autoreset, settings.launch_delay)
+
+
+class Member:
+    def __init__(self, post: Post, settings: Settings, doorbell: Doorbell) -> None:
+        self.post = post
+        self.lane = Lane(Channel(), post.groups)
+        self.sizes: list[int | None] | None = None  # known once its envs are built
+        self.errors: list[WorkerFailure] = []
+        self.ended = False
+        self.replace = False  # another takes over when it has ended
+        self.hopeless = False  # a restart would fail in the same way
+        self.left_at: float | None = None  # when it was asked to close
+        self._terminated = False
+        self.process: Any
+        try:
+            plan = post.next_plan(settings)
+            if settings.inline:
+                from rollout.inline import Inline  # it imports all that a worker does
+
+                self.process = Inline(self.lane.channel, doorbell, plan)
+            else:
+                self.tell(Start(plan, registry.export(), Packed(codecs.registered)))
+                self.process = Process(self.lane.channel, doorbell)
+        except BaseException:
+            self.lane.close()
+            raise
+
+    @property
+    def books(self) -> list[Book]:
+        return [book for book in self.post.books if book.lane is self.lane]
+
+    @property
+    def ready(self) -> bool:
+        return self.sizes is not None and not self.errors
+
+    @property
+    def busy(self) -> bool:
+        return not self.ended and (self.lane.unanswered > 0 or self.sizes is None)
+
+    def tell(self, message: Any) -> None:
+        write_message(self.lane.channel.commands, message)
+        self.lane.channel.wake()
+
+    def fail(self, error: WorkerFailure) -> None:
+        self.errors.append(error)
+        self.lane.halted = True
+
+    def leave(self) -> None:
+        """Ask the worker to close its envs and end, after the commands that it has."""
+        if self.left_at is None:
+            self.left_at = time.monotonic()
+            if not self.ended:
+                self.tell(Close())
+
+    def hurry(self) -> None:
+        """Press a worker that is slow to leave."""
+        if self.left_at is None or self.ended or not isinstance(self.process, Process):
+            return
+        waited = time.monotonic() - self.left_at
+        if waited > GRACE_SECONDS:
+            self.process.send_signal(signal.SIGKILL)
+        elif waited > GRACE_SECONDS / 2 and not self._terminated:
+            self._terminated = True
+            self.process.send_signal(signal.SIGTERM)
+
+    def bury(self) -> None:
+        """Reap the worker. Unless it was asked to leave, that is a failure."""
+        self.ended = True
+        exitcode, stack = self.process.reap()
+        if self.left_at is None:
+            how = f"exited with code {exitcode}"
+            with contextlib.suppress(ValueError):
+                how = f"was killed by {signal.Signals(-exitcode).name}"
+            self.fail(self.death(WorkerDied, how, stack, exitcode))
+
+    def kill(self, kind: type[WorkerDied], how: str, stack: str = "") -> None:
+        self.fail(self.death(kind, how, stack, -signal.SIGKILL))
+        self.leave()
+        if isinstance(self.process, Process) and not self.ended:
+            self.process.send_signal(signal.SIGKILL)
+
+    def doing(self) -> tuple[str, str]:
+        """The worker's phase, and that with its env in words. It may have written anything there."""
+        _, index, number = self.lane.channel.activity
+        phase = Phase(number) if number < len(Phase) else Phase.IDLE
+        if phase is Phase.IDLE or index >= len(self.post.factories):
+            return ("build", "starting") if self.sizes is None else ("idle", "idle")
+        name = phase.name.lower()
+        return name, f"in {name} of {envs_in_words(self.post.env_ids(index))}"
+
+    def death(self, kind: type[WorkerDied], how: str, stack: str, exitcode: int) -> WorkerDied:
+        phase, doing = self.doing()
+        env_ids = self.post.env_ids()
+        message = f"the worker of {envs_in_words(env_ids)} {how} while {doing}\n\n{stack}"
+        error = kind(message.strip(), env_ids, phase)
+        error.exitcode = exitcode
+        return error
+
+    def env_error(self, failed: Failed) -> EnvError:
+        env_ids, phase = self.post.env_ids(failed.env), Phase(failed.phase).name.lower()
+        message = f"{envs_in_words(env_ids)} failed in {phase}: {failed.summary}"
+        error = EnvError(f"{message}\n\nIn the worker:\n{failed.traceback}", env_ids, phase)
+        if failed.error is not None:
+            with contextlib.suppress(Exception):  # the traceback has all that matters
+                error.__cause__ = failed.error.unpack()
+        return error
+
+
+def envs_in_words(env_ids: Sequence[int]) -> str:
+    return f"env {env_ids[0]}" if len(env_ids) == 1 else f"envs {env_ids[0]} to {env_ids[-1]}"
+
+
+def combined(errors: Sequence[WorkerFailure], preface: str = "") -> WorkerFailure:
+    """The first error, telling of all. Only the first few keep their tracebacks."""
+    first = errors[0]
+    texts = [str(e) if i < 4 else str(e).partition("\n")[0] for i, e in enumerate(errors)]
+    count = f"{len(errors)} failures. " if len(errors) > 1 else ""
+    first.args = (preface + count + "\n".join(texts),)
+    first.env_ids = sorted({env_id for error in errors for env_id in error.env_ids})
+    return first

@@ -1,0 +1,386 @@
+"""`Pool`: envs in worker processes, stepped in batches of whoever is ready."""
+
+import operator
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from rollout import attributes, registry
+from rollout._books import Book, State
+from rollout._delivery import Delivery
+from rollout.batch import Batch
+from rollout.calls import Pending
+from rollout.cpus import usable_cpus
+from rollout.crew import Crew
+from rollout.errors import UsageError
+from rollout.interrupts import Deferral
+from rollout.member import combined
+from rollout.messages import Job, Packed, Unpacked
+from rollout.roster import Roster
+from rollout.seeds import Seed, Seeds
+from rollout.settings import MAX_ENVS, MAX_WORKERS, Settings, count, seconds
+
+Factory = str | Callable[[], Any]
+EnvIds = int | Iterable[int] | None
+
+
+class Pool:
+    """Runs envs in worker processes. Alternate `recv` and `send`; see docs/pool.md.
+
+    Args:
+        env: A Gymnasium id, a function that builds one env, or a list of either.
+        num_envs: How many to build. By default the length of the list, or one per worker.
+        num_workers: By default the usable CPUs. With 0, envs run in this process.
+        min_process_steps: How many to gather before `recv` returns. By default automatic.
+        ordered: Serve groups in a fixed rotation, so that batches do not depend on timing.
+        seed: One to derive each env's from, or a list with one per env.
+        autoreset: Reset a finished env in the same step. Otherwise it waits for `reset`.
+        roles: `roles(env_id, agent_id)` names the role of each life. Spaces, batches and
+            actions are then dicts by role.
+        probe: `probe(env)` runs in the worker after each step and reset; see `Batch.probes`.
+        on_failure: With "restart", a failed worker is replaced, `max_restarts` times in all.
+        step_timeout: Seconds after which a step or reset is a failure.
+        launch_delay: Seconds between building one env and the next.
+        max_worker_memory: Bytes past which a worker is replaced, env by env, at episode ends.
+        first_env_id: Where ids start, to keep ids and seeds of several pools distinct.
+    """
+
+    def __init__(
+        self,
+        env: Factory | Sequence[Factory],
+        num_envs: int | None = None,
+        *,
+        num_workers: int | None = None,
+        min_process_steps: int | None = None,
+        ordered: bool = False,
+        seed: Seed = None,
+        autoreset: bool = True,
+        roles: Callable[[int, Any], str] | None = None,
+        probe: Callable[[Any], Any] | None = None,
+        on_failure: Literal["raise", "restart"] = "raise",
+        max_restarts: int = 10,
+        step_timeout: float | None = None,
+        launch_delay: float | None = None,
+        max_worker_memory: int | None = None,
+        first_env_id: int = 0,
+    ) -> None:
+        workers = usable_cpus() if num_workers is None else num_workers
+        workers = count("num_workers", workers, 0, MAX_WORKERS)
+        if on_failure not in ("raise", "restart"):
+            raise ValueError(
+                f"expected on_failure to be 'raise' or 'restart', found {on_failure!r}"
+            )
+        for name, hook in (("roles", roles), ("probe", probe)):
+            if hook is not None and not callable(hook):
+                raise TypeError(f"expected {name} to be a function, found {hook!r}")
+        if max_worker_memory is not None:
+            max_worker_memory = count("max_worker_memory", max_worker_memory)
+        if not workers and (step_timeout is not None or max_worker_memory is not None):
+            raise ValueError("step_timeout and max_worker_memory need num_workers of 1 or more")
+        if step_timeout == 0:
+            raise ValueError("expected step_timeout to be more than 0 seconds, found 0")
+        self._pack = partial(_packed, Packed if workers else Unpacked)
+        if num_envs is None:
+            num_envs = len(env) if isinstance(env, list | tuple) else max(workers, 1)
+        factories = self._factories(env, count("num_envs", num_envs, 1, MAX_ENVS))
+        first_env_id = count("first_env_id", first_env_id, 0, 4 * MAX_ENVS)
+        max_restarts = count("max_restarts", max_restarts, 0)
+        settings = Settings(
+            seeds=Seeds(seed, range(first_env_id, first_env_id + num_envs)),
+            hooks=self._pack((probe, roles), "probe and roles"),
+            has_roles=roles is not None,
+            autoreset=bool(autoreset),
+            inline=not workers,
+            max_restarts=max_restarts if on_failure == "restart" else None,
+            step_timeout=seconds("step_timeout", step_timeout),
+            launch_delay=seconds("launch_delay", launch_delay) or 0,
+            max_worker_memory=max_worker_memory,
+        )
+        self._default_factory = factories[-1]
+        self._crew = Crew(settings)
+        self._finalizer = weakref.finalize(self, self._crew.close)
+        self._exchange = self._crew.exchange
+        self._roster = Roster(self._crew, first_env_id)
+        try:
+            self._exchange.pace.ordered = bool(ordered)
+            self.min_process_steps = min_process_steps
+            shares = np.array_split(np.arange(num_envs), min(max(workers, 1), num_envs))
+            self._roster.add([[factories[index] for index in share] for share in shares])
+            if settings.has_roles or not self._crew.roles.spaces:  # only a reset shows the spaces
+                self._roster.start()
+                self._crew.wait_while(lambda: any(lane.in_flight for lane in self._exchange.lanes))
+        except BaseException:
+            self._finalizer()
+            raise
+        self._built_at = time.monotonic()
+
+    # Stepping. These two are the hot path, and see `_exchange` for how they meet Ctrl-C.
+
+    def recv(self, timeout: float | None = None, wait_all: bool = False) -> Any:
+        """The next `Batch`, of at least `min_process_steps`, or with roles a dict of them.
+
+        `wait_all` waits for everything in flight, and gives rows in env order. After `timeout`
+        seconds, whatever is ready is returned, possibly nothing.
+        """
+        exchange = self._exchange
+        exchange.busy = True
+        try:
+            if timeout is not None and not (type(timeout) is float and timeout >= 0):
+                timeout = seconds("timeout", timeout)
+            if exchange.unstarted:
+                self._roster.start()
+            while True:
+                complete = exchange.ask(wait_all) or self._crew.wait(exchange.missing, timeout)
+                delivery = exchange.peek()
+                batch = Batch(delivery, 0) if exchange.roles is None else self._by_role(delivery)
+                exchange.delivered = delivery
+                if not (delivery.blank and complete and exchange.in_flight):
+                    return batch
+        finally:
+            exchange.busy = False
+
+    def send(self, actions: Any, env_ids: EnvIds = None) -> None:
+        """Answer the last batch's unanswered rows or, in the order given, these waiting envs."""
+        exchange = self._exchange
+        exchange.busy = True
+        try:
+            exchange[None if env_ids is None else self._ids(env_ids)] = actions
+        finally:
+            exchange.busy = False
+
+    def waiting(self) -> Any:
+        """A batch of all envs that wait for an action, in env order. `send` then answers it."""
+        with self._exclusive():
+            delivery = self._exchange.peek_waiting()
+            batch = Batch(delivery, 0) if self._exchange.roles is None else self._by_role(delivery)
+            self._exchange.delivered = delivery
+            return batch
+
+    def reset(self, env_ids: EnvIds = None, *, seed: Seed = None, options: Any = None) -> None:
+        """Start new episodes, which arrive in a later batch. Lists give a seed or options per env."""
+        with self._exclusive():
+            ids = self._ids(env_ids)
+            books = self._exchange.lookup(ids)
+            seeds = None if seed is None else Seeds(seed, ids)
+            each = _per_env("options", options, ids)
+            arguments = [
+                (seeds and seeds.for_env(b.env_id), each.get(b.env_id, options)) for b in books
+            ]
+            self._start_lives(books, arguments, from_state=False)
+
+    def set_state(self, env_id: int, state: Any) -> None:
+        """Start an episode by the `set_state` of the env's outermost wrapper."""
+        with self._exclusive():
+            books = self._exchange.lookup(self._ids([env_id]))
+            if books[0].hosted:
+                raise UsageError("a hosted vector env has no set_state")
+            self._start_lives(books, [state], from_state=True)
+
+    # Reaching into envs
+
+    def apply(self, f: Job | Sequence[Job], env_ids: EnvIds = None, wait: bool = True) -> Any:
+        """`f(env)` in the worker, after the commands already sent. A list gives a function per env.
+
+        Returns one result per env or, unless `wait`, a `Pending` whose `result()` does.
+        """
+        ids = self._ids(env_ids)
+        functions = list(f) if _per_env("functions", f, ids) else [f]
+        if not all(map(callable, functions)) and ids:
+            raise TypeError(f"expected a function of an env, found {f!r}")
+        pending = self._call(
+            [self._job(partial(attributes.on_env, each)) for each in functions], ids
+        )
+        return pending.result() if wait else pending
+
+    def call(self, name: str, *args: Any, env_ids: EnvIds = None, **kwargs: Any) -> list[Any]:
+        """Call a method of each env."""
+        return self.apply(partial(attributes.call, path=name, args=args, kwargs=kwargs), env_ids)
+
+    def get_attr(self, name: str, env_ids: EnvIds = None) -> list[Any]:
+        """Read an attribute of each env, through its wrappers. `name` may be a dotted path."""
+        return self.apply(partial(attributes.get_attr, path=name), env_ids)
+
+    def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
+        """Give each env this one value. An env that replaces it after a restart gets it too."""
+        ids = self._ids(env_ids)
+        job = self._job(
+            partial(attributes.on_env, partial(attributes.set_attr, path=name, value=value))
+        )
+        self._call([job], ids).result()
+        for env_id in ids:
+            settings = self._crew.attributes.setdefault(self._exchange.books[env_id], {})
+            settings.pop(name, None)  # so that they are set again in the order of their last change
+            settings[name] = job
+
+    def render(self, env_ids: EnvIds = None) -> list[Any]:
+        return self._call([self._job(operator.methodcaller("render"))], self._ids(env_ids)).result()
+
+    # Changing the pool
+
+    def add_workers(
+        self, n: int, env: Factory | Sequence[Factory] | None = None, envs_per_worker: int = 1
+    ) -> list[int]:
+        """Start `n` more workers, by default with the pool's last factory. Returns the new ids."""
+        with self._exclusive():
+            size = count("envs_per_worker", envs_per_worker, 1, MAX_ENVS)
+            total = count(
+                "the number of new envs", count("n", n, 1, MAX_WORKERS) * size, 1, MAX_ENVS
+            )
+            factories = [self._default_factory] * total
+            if env is not None:
+                factories = self._factories(env, total)
+            return self._roster.add([factories[at : at + size] for at in range(0, total, size)])
+
+    def remove_workers(self, n: int) -> list[int]:
+        """End the newest `n` workers, whose last outcomes are still delivered. Returns their ids."""
+        with self._exclusive():
+            return self._roster.remove(count("n", n, 1, self.num_workers))
+
+    def close(self) -> None:
+        """Close every env and end the workers, in bounded time. Raises what an env's close() did."""
+        self._exchange.check_thread()
+        if errors := self._finalizer():
+            raise combined(errors)
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._finalizer()  # an error in closing must not hide the first
+
+    # Looking at the pool
+
+    @property
+    def observation_space(self) -> Any:
+        return self._spaces(0)
+
+    @property
+    def action_space(self) -> Any:
+        return self._spaces(1)
+
+    @property
+    def env_ids(self) -> list[int]:
+        return list(self._exchange.books)
+
+    @property
+    def num_envs(self) -> int:
+        return len(self._exchange.books)
+
+    @property
+    def num_workers(self) -> int:
+        return len(self._crew.posts)
+
+    @property
+    def in_flight(self) -> int:
+        """Process steps that `recv` has yet to deliver."""
+        return self._exchange.in_flight
+
+    @property
+    def min_process_steps(self) -> int:
+        """The minimum in force. Set it to None for the automatic one."""
+        return self._exchange.pace.minimum()
+
+    @min_process_steps.setter
+    def min_process_steps(self, value: int | None) -> None:
+        self._exchange.pace.fixed = 0 if value is None else count("min_process_steps", value)
+
+    def stats(self) -> dict[str, Any]:
+        """Totals since the pool was built; see docs/pool.md."""
+        with self._exclusive():
+            pace = self._exchange.pace
+            return {
+                "seconds": time.monotonic() - self._built_at,
+                "waiting_seconds": pace.waiting_ns / 1e9,
+                "caller_seconds": pace.caller_ns / 1e9,
+                "batches": pace.batches,
+                "rows": pace.rows,
+                "mean_batch_size": pace.rows / max(pace.batches, 1),
+                "min_process_steps": self.min_process_steps,
+                "restarts": self._crew.restarts,
+                "recycles": self._crew.recycles,
+                "workers": [post.stats() for post in self._crew.posts],
+            }
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        self._exchange.busy = True
+        try:
+            yield
+        finally:
+            self._exchange.busy = False
+
+    def _by_role(self, delivery: Delivery) -> dict[str, Batch]:
+        return {name: Batch(delivery, role) for role, name in enumerate(self._exchange.roles or ())}
+
+    def _spaces(self, side: int) -> Any:
+        spaces = {name: pair[side] for name, pair in self._crew.roles.spaces.items()}
+        return spaces if self._crew.settings.has_roles else spaces[None]
+
+    def _ids(self, env_ids: EnvIds) -> list[int]:
+        if env_ids is None:
+            return self.env_ids
+        ids = np.ravel(list(env_ids) if isinstance(env_ids, set | Iterator) else env_ids)  # type: ignore[arg-type]
+        if ids.size and ids.dtype.kind not in "iu":
+            raise TypeError(f"expected env ids to be integers, found {ids.dtype} in {env_ids!r}")
+        return ids.tolist()
+
+    def _factories(self, env: Factory | Sequence[Factory], total: int) -> list[Packed]:
+        given = list(env) if isinstance(env, list | tuple) else [env] * total
+        if len(given) != total:
+            raise ValueError(f"expected a list of {total} envs, found {len(given)}")
+        packed = {}
+        for key, factory in {id(factory): factory for factory in given}.items():
+            if isinstance(factory, str):
+                factory = partial(registry.make, factory)
+            elif not callable(factory):
+                raise TypeError(
+                    f"expected an env id or a function that builds an env, found {factory!r}"
+                )
+            packed[key] = self._pack(factory, "the env factory")
+        return [packed[id(factory)] for factory in given]
+
+    def _start_lives(self, books: list[Book], arguments: list[Any], from_state: bool) -> None:
+        with Deferral():
+            self._crew.hand_over([book for book in books if book.state != State.FLYING])
+            self._exchange.start_lives(books, arguments, from_state)
+
+    def _job(self, function: Job) -> Packed:
+        return _packed(Packed, function, "the function")
+
+    def _call(self, jobs: list[Packed], ids: list[int]) -> Pending:
+        """Run one job for all `ids`, or one for each. A host runs its first env's, once."""
+        with self._exclusive(), Deferral():
+            books = [self._exchange.book(env_id) for env_id in ids]
+            chosen: dict[Book, Packed] = {}
+            for book, job in zip(books, jobs * len(ids) if len(jobs) == 1 else jobs, strict=True):
+                if chosen.setdefault(book, job) is not job and not book.hosted:
+                    raise UsageError(f"env {book.env_id} is listed twice")
+            return Pending(self._crew.call(list(chosen.items())), books, self._wait_while)
+
+    def _wait_while(self, unfinished: Callable[[], object], timeout: float | None) -> bool:
+        with self._exclusive():
+            return self._crew.wait_while(unfinished, seconds("timeout", timeout))
+
+
+def _packed(kind: type[Packed], value: Any, what: str) -> Packed:
+    try:
+        return kind(value)
+    except Exception as error:
+        raise TypeError(f"{what} cannot be pickled for the workers: {error}") from error
+
+
+def _per_env(what: str, values: Any, ids: list[int]) -> dict[int, Any]:
+    """`values` by env id if it is a list, else nothing."""
+    if not isinstance(values, list | tuple):
+        return {}
+    if len(values) != len(ids):
+        raise ValueError(f"expected {what} for each of {len(ids)} envs, found {len(values)}")
+    return dict(zip(ids, values, strict=True))

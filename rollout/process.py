@@ -1,0 +1,84 @@
+"""A worker's operating-system process, as the parent sees it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+
+from rollout._shm import Channel, Doorbell
+from rollout._system import memory_file, process_descriptor
+
+STACK_SIGNAL = signal.SIGRTMAX - 1
+
+# A group of its own keeps Ctrl-C from the worker, and lets one signal end all its children.
+_BOOTSTRAP = """\
+import os, sys
+os.setpgid(0, 0)
+numbers, sys.path[:], sys.argv[1:] = sys.argv[1], sys.argv[2:], []
+from rollout.worker_main import main
+main(*map(int, numbers.split()))"""
+
+_THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")
+_DEFAULTS = {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS} | {
+    "PYTHONHASHSEED": "0",  # or an env that loops over a set of names would not replay
+    "PYTHONUNBUFFERED": "1",  # or what an env printed before it crashed would be lost
+}
+
+
+class Process:
+    """A clean interpreter: it has run none of the caller's script, and shares none of its state."""
+
+    def __init__(self, channel: Channel, doorbell: Doorbell) -> None:
+        self._notes = memory_file()  # where the worker writes its stack
+        self._notes_read = 0
+        shared = [channel.segment, channel.annex, doorbell.segment, doorbell.bell, self._notes]
+        numbers = " ".join(map(str, [os.getpid(), *shared]))
+        # The worker inherits this mask, and lifts it once it has its handlers.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, STACK_SIGNAL])
+        try:
+            self._popen = subprocess.Popen(
+                [sys.executable, "-c", _BOOTSTRAP, numbers, *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=shared,
+                env=_DEFAULTS | os.environ,
+            )
+        except BaseException:
+            os.close(self._notes)
+            raise
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self.pid = self._popen.pid
+        self.descriptor = process_descriptor(self.pid)
+
+    def send_signal(self, number: int) -> None:
+        # Not Popen's method: that reaps the worker, after which its group id could be reused.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, number)
+
+    def stack(self) -> str:
+        """Where the worker is now. It answers from C, so also when it is stuck there."""
+        self.send_signal(STACK_SIGNAL)
+        time.sleep(0.1)
+        return self._new_notes() or "(The worker did not report its stack.)"
+
+    def reap(self) -> tuple[int, str]:
+        """End the worker and its children. Returns its exit code, and its stack if it crashed."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.send_signal(signal.SIGKILL)
+        ending = self._popen.wait(), self._new_notes()
+        os.close(self.descriptor)
+        os.close(self._notes)
+        return ending
+
+    def _new_notes(self) -> str:
+        notes = os.pread(self._notes, 1 << 20, self._notes_read)
+        self._notes_read += len(notes)
+        return notes.decode(errors="replace").partition("\nExtension modules:")[0].strip()
+
+
+def resident_bytes(pid: int) -> int:
+    with open(f"/proc/{pid}/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -1,0 +1,159 @@
+"""Builds one role's `Rollout` from the batches of a call."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rollout import tree
+from rollout._layout import Layout
+from rollout._rows import Rows
+from rollout._store import Store, permute
+from rollout._values import load, pick
+from rollout.batch import REQUIRED, Infos
+from rollout.columns import form
+from rollout.errors import Misfit, UsageError
+from rollout.recurrent import States, zero_padded
+from rollout.transitions import Episodes, Rollout, Tails
+from rollout.tree import Tree
+
+
+class Recorder:
+    def __init__(
+        self,
+        layouts: tuple[Layout, Layout],
+        states: States,
+        info_keys: Mapping[str, Any],
+        expected_rows: int,
+    ) -> None:
+        self.store = Store(layouts[0], expected_rows)
+        self.absent: str | None = None  # a complaint about an info key, for the collector to raise
+        self._action_layout = layouts[1]
+        self._states = states
+        self._info_keys = info_keys
+        self._infos: dict[str, list[Any]] = {key: [] for key in info_keys}
+        self._actions: list[Tree] = []
+        self._extras: list[Tree] = []
+        self._extras_form: Any = None
+        self._tail_states: list[Tree] = []
+        self._tails_seen = 0
+
+    def check(self, extras: Tree) -> None:
+        found = form(extras) if extras else {}
+        if self._extras and found != self._extras_form:
+            problem = f"expected rows of {self._extras_form} as before, found {found}"
+            raise Misfit(problem).within("extras")
+        self._extras_form = found
+
+    def add_actions(self, rows: Rows, actions: Tree, extras: Tree) -> None:
+        self.store.open(rows)
+        self._actions.append(actions)
+        self._extras.append(extras)
+
+    def add_outcomes(self, outcomes: Rows, cut: Rows | None) -> None:
+        self.store.settle(outcomes)
+        if self._info_keys:
+            self._add_infos(outcomes)
+        if cut is not None:
+            self.store.close(cut, True)
+        if self.store.tail_count > self._tails_seen:
+            self._keep_tail_states()
+
+    def finish(self, living: Rows) -> Rollout:
+        self.store.close(living, False)
+        self._keep_tail_states()
+        tails = self.store.tails_from(0)
+        steps, observations, tail_observations = self.store.finish()
+        everything = _sorted(steps)
+        order = everything[: self.store.settled]
+        row_of = np.full(len(steps) + 1, -1)  # the last entry maps -1 to -1
+        row_of[order] = np.arange(len(order))
+        next_row = row_of[steps["next"][order]]
+        last = steps[order[next_row < 0]]
+        if (last["tail"] < 0).any():
+            raise UsageError("the pool was stepped by hand while the collector held rows of it")
+        names = tree.objects(load(name) if name else 0 for name in self.store.tail_names)
+        all_tails = Tails(
+            tail_observations, self._tail_state(), Infos(self.store.tail_infos), names
+        )
+        final = last[tails["ended"][last["tail"]] > 0]
+        episodes = Episodes(
+            env_id=final["env_id"].astype(np.int64),
+            agent=final["agent"].astype(np.int64),
+            life=final["life"].copy(),
+            returns=tails["total"][final["tail"]],
+            lengths=final["step"] + 1,
+            terminated=final["terminated"].astype(bool),
+            infos=all_tails.infos.take(final["tail"]),
+        )
+        outcomes = steps["outcome"][order].tolist() if self._infos else []
+        return Rollout(
+            obs=tree.map_leaves(
+                lambda leaf: _reordered(leaf, everything, len(order)), observations
+            ),
+            action=tree.take(tree.join(self._actions or [self._action_layout.stack([])]), order),
+            extras=tree.take(tree.join(self._extras or [{}]), order),
+            infos={
+                k: tree.column([values[i] for i in outcomes]) for k, values in self._infos.items()
+            },
+            reward=self._rewards(steps)[order],
+            terminated=steps["terminated"][order].view(bool),
+            truncated=steps["truncated"][order].view(bool),
+            env_id=steps["env_id"][order].astype(np.int64),
+            agent=steps["agent"][order].astype(np.int64),
+            t=steps["t"][order],
+            life=steps["life"][order],
+            step=steps["step"][order],
+            next_row=next_row,
+            ends=(all_tails[last["tail"]], episodes),
+        )
+
+    def _add_infos(self, outcomes: Rows) -> None:
+        blobs = outcomes.blobs("info")
+        for key, default in self._info_keys.items():
+            values = pick(blobs, key, default)
+            for row, value in enumerate(values) if default is REQUIRED else ():
+                if value is REQUIRED:
+                    values[row] = None
+                    self.absent = f"env {outcomes.column('env_id')[row]} gave no info {key!r}"
+            self._infos[key] += values
+
+    def _keep_tail_states(self) -> None:
+        """Copy them now, since the seat's next life writes over them."""
+        if self._states.arrays is not None:
+            tails = self.store.tails_from(self._tails_seen)
+            self._tail_states.append(self._states.read(tails["seat"], tails["life"], tails["step"]))
+        self._tails_seen = self.store.tail_count
+
+    def _tail_state(self) -> Tree:
+        if not self._tail_states:
+            return None
+        count = self.store.tail_count  # the first may be from before the policy had a state
+        state = tree.join(self._tail_states)
+        return tree.map_leaves(lambda leaf: zero_padded(leaf, count - len(leaf), 0), state)
+
+    def _rewards(self, steps: np.ndarray) -> np.ndarray:
+        rewards = steps["reward"]
+        for number, reward in self.store.object_rewards.items():
+            rewards = rewards.astype(object, copy=False)
+            rewards[number] = reward
+        return rewards
+
+
+def _sorted(steps: np.ndarray) -> np.ndarray:
+    """The order by (t, env id, agent), with the steps that got no outcome last."""
+    if not len(steps):
+        return np.empty(0, np.int64)
+    env = steps["env_id"] - steps["env_id"].min()
+    key = (steps["t"] * (int(env.max()) + 1) + env) * (int(steps["agent"].max()) + 1) + steps[
+        "agent"
+    ]
+    key[steps["outcome"] < 0] = np.iinfo(np.int64).max
+    return np.argsort(key, kind="stable")
+
+
+def _reordered(leaf: Any, order: np.ndarray, rows: int) -> Any:
+    if not isinstance(leaf, np.ndarray):
+        return leaf[order[:rows]]
+    permute(leaf, order)
+    return leaf if rows == len(leaf) else leaf[:rows]

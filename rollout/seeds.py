@@ -1,0 +1,62 @@
+"""Seeds and life ids, derived from (seed, env id, restart count)."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+Seed = int | Sequence[int | None] | np.ndarray | np.random.SeedSequence | None
+
+_SEED_BITS = 31  # many simulators take a signed 32-bit seed
+_STRIDE = 0x9E3779B1  # odd, so that no two envs of a pool share a seed
+_LIVES_PER_ENV = 2**40
+
+
+class Seeds:
+    """A list gives the first seed of each of `env_ids`; everything else is derived."""
+
+    def __init__(self, seed: Seed, env_ids: Sequence[int]) -> None:
+        self._given: dict[int, int | None] = {}
+        entropy: Any = seed
+        if isinstance(seed, np.random.SeedSequence):
+            entropy = seed.generate_state(4)
+        elif isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str):
+            if len(seed) != len(env_ids):
+                raise ValueError(
+                    f"expected a seed for each of {len(env_ids)} envs, found {len(seed)}"
+                )
+            self._given = dict(zip(env_ids, map(_checked, seed), strict=True))
+            entropy = None if None in self._given.values() else list(self._given.values())
+        else:
+            entropy = _checked(seed)
+        self._root = np.random.SeedSequence(entropy).generate_state(4)
+        self._bases: dict[int, list[int]] = {}
+
+    def for_env(self, env_id: int, restarts: int = 0) -> int | None:
+        if not restarts and env_id in self._given:
+            return self._given[env_id]
+        return (self._base(restarts)[0] + env_id * _STRIDE) % 2**_SEED_BITS
+
+    def for_worker(self, first_env_id: int, restarts: int) -> int:
+        return (self._base(restarts)[1] + first_env_id * _STRIDE) % 2**32
+
+    def first_life(self, env_id: int, restarts: int) -> int:
+        """Lives count up from here. The random start keeps apart those of different runs."""
+        return (self._base(restarts)[2] + env_id * _LIVES_PER_ENV) % 2**63
+
+    def _base(self, restarts: int) -> list[int]:
+        if restarts not in self._bases:
+            sequence = np.random.SeedSequence(self._root, spawn_key=[restarts])
+            self._bases[restarts] = sequence.generate_state(3, np.uint64).tolist()
+        return self._bases[restarts]
+
+
+def _checked(seed: Any) -> int | None:
+    if seed is None:
+        return None
+    if not isinstance(seed, Integral):
+        raise TypeError(f"expected an integer seed, found {seed!r}")
+    if int(seed) < 0:
+        raise ValueError(f"expected a seed of 0 or more, found {seed}")
+    return int(seed)

@@ -1,0 +1,54 @@
+"""The selector loop: sleeps until enough process steps are in, or a worker needs attention."""
+
+import math
+import select
+import time
+from collections.abc import Callable
+
+from rollout._exchange import Exchange
+
+
+class Selector:
+    def __init__(self, exchange: Exchange) -> None:
+        self.run_inline: Callable[[], None] | None = None  # works instead of sleeping
+        self._exchange = exchange
+        self._epoll = select.epoll()
+        # Edge-triggered: each ring wakes us once, and the bell never has to be read.
+        self._epoll.register(exchange.doorbell.bell, select.EPOLLIN | select.EPOLLET)
+
+    def wait(
+        self, missing: Callable[[], int], attend: Callable[[], None], timeout: float | None = None
+    ) -> bool:
+        """Until `missing`, which polls the rings, counts no more. False after `timeout` seconds."""
+        exchange = self._exchange
+        doorbell = exchange.doorbell
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            count = missing()
+            if exchange.attention:
+                attend()
+                continue
+            if not count:
+                return True
+            if self.run_inline is not None:
+                self.run_inline()
+            elif (remaining := deadline - time.monotonic()) <= 0:
+                return False
+            elif doorbell.arm(count):
+                for descriptor, _ in self._epoll.poll(min(exchange.nap(), remaining), 8):
+                    if descriptor != doorbell.bell:
+                        exchange.attention = True
+
+    def watch(self, process_descriptor: int) -> None:
+        self._epoll.register(process_descriptor, select.EPOLLIN)
+
+    def ended(self, timeout: float = 0) -> set[int]:
+        """The descriptors of the watched processes that have ended. Each is reported once."""
+        ended = {descriptor for descriptor, _ in self._epoll.poll(timeout)}
+        ended.discard(self._exchange.doorbell.bell)
+        for descriptor in ended:
+            self._epoll.unregister(descriptor)
+        return ended
+
+    def close(self) -> None:
+        self._epoll.close()

@@ -1,0 +1,41 @@
+"""Builds the Cython modules. ROLLOUT_CHECKED=1 adds bounds checks, AddressSanitizer and UBSan."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CHECKED = os.environ.get("ROLLOUT_CHECKED") == "1"
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
+FLAGS = SANITIZE if CHECKED else ["-O2", "-ftree-vectorize", "-g0"]
+
+extensions = [
+    Extension(
+        f"rollout.{source.stem}",
+        [str(source)],
+        depends=["rollout/_sys.h"],
+        include_dirs=["rollout", numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
+        extra_compile_args=FLAGS,
+        extra_link_args=FLAGS,
+    )
+    for source in sorted(Path("rollout").glob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "auto_pickle": False,
+            "autotestdict": False,
+            "boundscheck": CHECKED,
+            "wraparound": False,
+            "cdivision": True,
+        },
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,56 @@
+import gc
+import os
+import time
+
+import numpy as np
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# The libraries that these tests use need NumPy 1, so they have an environment of their own.
+collect_ignore = [] if np.__version__.startswith("1.") else ["numpy1"]
+
+OUR_DESCRIPTORS = (
+    "/memfd:rollout",
+    "/dev/shm/",
+    "anon_inode:[event",
+    "anon_inode:[pidfd]",
+    "pidfd",
+)
+
+
+def held():
+    """Children, descriptors of the kinds that a pool opens, and posix_ipc's names in /dev/shm."""
+    found = {f"child {child.pid}" for child in psutil.Process().children() if not is_helper(child)}
+    for entry in os.scandir("/proc/self/fd"):
+        if (target := os.readlink(entry.path)).startswith(OUR_DESCRIPTORS):
+            found.add(f"descriptor {entry.name} {target}")
+    return found | {f"/dev/shm/{name}" for name in os.listdir("/dev/shm")}
+
+
+def is_helper(process):
+    """Whether it is one of the servers that `multiprocessing` starts once and keeps."""
+    try:
+        return "from multiprocessing" in " ".join(process.cmdline())
+    except psutil.Error:
+        return False
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks():
+    before = held()
+    yield
+    deadline = time.monotonic() + 2
+    while (leaked := held() - before) and time.monotonic() < deadline:
+        gc.collect()
+        time.sleep(0.05)
+    assert not leaked
