@@ -1,0 +1,230 @@
+"""`Config`: what a run's TOML file says, and how to build its pool and policy."""
+
+import os
+import random
+import sys
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from rollout import tables
+from rollout.collector import Collector
+from rollout.factories import ConfigError, Named, make_env, search_first
+from rollout.pool import Pool
+from rollout.settings import MAX_ENVS, MAX_WORKERS
+from rollout.tables import Table
+
+RunSeed = int | np.random.SeedSequence | None
+
+
+def _whole(least: int, most: int = 2**62) -> Meta:
+    bounds = f"{least} or more" if most == 2**62 else f"from {least} to {most:,}"
+    return Meta(ge=least, le=most, description=f"a whole number, {bounds}")
+
+
+Count = Annotated[int, _whole(1)]
+Flag = Annotated[bool, Meta(description="true or false")]
+Text = Annotated[str, Meta(min_length=1, description="text in quotes")]
+Names = Annotated[list[str], Meta(description='a list of names, such as ["a", "b"]')]
+Kwargs = Annotated[dict[str, Any], Meta(description="a table, such as {size = 3}")]
+Function = Annotated[
+    str,
+    Meta(pattern=r"^\w[\w.-]*(?<!\.py):\w[\w.]*$", description='"module:name", with no .py'),
+]
+
+_ALTERNATIVES = {"env": ("id", "factory"), "collect": ("total_steps", "episodes")}
+
+
+class WrapperTable(Table):
+    factory: Function
+    kwargs: Kwargs = msgspec.field(default_factory=dict)
+
+
+class EnvTable(Table):
+    id: Text | None = None
+    factory: Function | None = None
+    kwargs: Kwargs = msgspec.field(default_factory=dict)
+    wrappers: list[WrapperTable] = msgspec.field(default_factory=list)
+
+
+class PoolTable(Table):
+    """`Pool`'s keywords. None stands for its default."""
+
+    num_envs: Annotated[int, _whole(1, MAX_ENVS)] | None = None
+    num_workers: Annotated[int, _whole(0, MAX_WORKERS)] | None = None
+    min_process_steps: Count | None = None
+    ordered: Flag | None = None
+    autoreset: Flag | None = None
+    roles: Function | None = None
+    probe: Function | None = None
+    on_failure: (
+        Annotated[Literal["raise", "restart"], Meta(description='"raise" or "restart"')] | None
+    ) = None
+    max_restarts: Annotated[int, _whole(0)] | None = None
+    step_timeout: Annotated[float, Meta(gt=0, description="seconds, more than 0")] | None = None
+    launch_delay: Annotated[float, Meta(ge=0, description="seconds, 0 or more")] | None = None
+    max_worker_memory: Annotated[int, Meta(ge=1, description="a number of bytes")] | None = None
+
+
+class PolicyTable(Table):
+    factory: Function | None = None
+    kwargs: Kwargs = msgspec.field(default_factory=dict)
+
+
+class CollectTable(Table):
+    total_steps: Count | None = None
+    episodes: Count | None = None
+    info_keys: (
+        Annotated[list[str] | dict[str, Any], Meta(description="a list, or a table of defaults")]
+        | None
+    ) = None
+    record: Names | None = None
+
+
+class OutputTable(Table):
+    path: Text
+
+
+class ClusterTable(Table):
+    actors: Count
+    cpus_per_actor: Count = 1
+    address: Text | None = None
+
+
+class Config(Table):
+    """A run. Each attribute is a key or table of the file; see docs/command-line.md."""
+
+    env: EnvTable
+    collect: CollectTable
+    seed: Annotated[int, Meta(ge=0, description="a whole number, 0 or more")] | None = None
+    pool: PoolTable = PoolTable()
+    policy: PolicyTable = msgspec.field(default_factory=PolicyTable)
+    output: OutputTable | None = None
+    cluster: ClusterTable | None = None
+    folder: str = ""  # of the file, where factories are looked up first
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], settings: Iterable[str] = ()) -> "Config":
+        """Read a TOML file, changed by `settings` such as "pool.num_envs=128"."""
+        try:
+            document = tables.read(Path(path))
+            for setting in settings:
+                _assign(document, setting)
+            return cls.from_dict(document, Path(path).absolute().parent)
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+
+    @classmethod
+    def from_dict(cls, document: dict[str, Any], folder: str | os.PathLike[str] = "") -> "Config":
+        return msgspec.structs.replace(tables.convert(document, cls), folder=os.fspath(folder))
+
+    def as_dict(self) -> dict[str, Any]:
+        """The keys that are set, as plain data. The folder is none of them."""
+        document = msgspec.to_builtins(self)
+        return {key: value for key, value in document.items() if key != "folder" and value != {}}
+
+    def __post_init__(self) -> None:
+        for name, keys in _ALTERNATIVES.items():
+            given = sum(getattr(getattr(self, name), key) is not None for key in keys)
+            if given != 1:
+                either = " or ".join(f"{name}.{key}" for key in keys)
+                raise ConfigError(f"expected {either}, found {'both' if given else 'neither'}")
+        pool = self.pool
+        for broken, message in (
+            (pool.autoreset is False, "a run needs pool.autoreset; remove that line"),
+            (
+                pool.num_workers == 0 and (pool.step_timeout or pool.max_worker_memory),
+                "pool.step_timeout and pool.max_worker_memory need pool.num_workers of 1 or more",
+            ),
+            (self.policy.kwargs and not self.policy.factory, "policy.kwargs needs policy.factory"),
+            (self.collect.record is not None and not pool.roles, "collect.record needs pool.roles"),
+            (
+                self.output and self.collect.episodes,
+                "collect.episodes evaluates, which stores nothing; "
+                "use collect.total_steps, or remove [output]",
+            ),
+        ):
+            if broken:
+                raise ConfigError(message)
+
+    @property
+    def ordered(self) -> bool:
+        """By default on for a seeded run of the user's policy, whose draws follow the batches."""
+        if self.pool.ordered is None:
+            return self.seed is not None and self.policy.factory is not None
+        return self.pool.ordered
+
+    def build_pool(self, seed: RunSeed = None, first_env_id: int = 0) -> Pool:
+        """The pool that `[env]` and `[pool]` describe. `seed` is by default the config's."""
+        self._search_folder()
+        keywords = msgspec.to_builtins(self.pool) | {"ordered": self.ordered}
+        for hook in keywords.keys() & {"roles", "probe"}:
+            keywords[hook] = Named(f"pool.{hook}", keywords[hook], {}).find()
+        key = "id" if self.env.id else "factory"
+        env = Named(f"env.{key}", getattr(self.env, key), self.env.kwargs)
+        wrappers = [
+            Named(f"env.wrappers.{at}.factory", wrapper.factory, wrapper.kwargs)
+            for at, wrapper in enumerate(self.env.wrappers)
+        ]
+        return Pool(
+            partial(make_env, env, wrappers),
+            seed=self.seed if seed is None else seed,
+            first_env_id=first_env_id,
+            **keywords,
+        )
+
+    def build_policy(self, pool: Pool, seed: RunSeed = None) -> Any:
+        """The policy for `pool`, or with roles a dict of them.
+
+        Before the user's factory is called, this process's global generators are seeded.
+        """
+        from rollout.random_policy import random_policy
+
+        seed = self.seed if seed is None else seed
+        if not isinstance(seed, np.random.SeedSequence):
+            seed = np.random.SeedSequence(seed)
+        # Pool takes the first words of the state.
+        number = int(seed.generate_state(5)[-1])
+        if self.policy.factory is None:
+            return random_policy(pool, number)
+        self._search_folder()
+        factory = Named("policy.factory", self.policy.factory, self.policy.kwargs)
+        factory.find()  # first, since it may import torch
+        _seed_generators(number)
+        policy = factory.call(pool.observation_space, pool.action_space)
+        by_role = self.pool.roles is not None
+        if not (isinstance(policy, Mapping) if by_role else callable(policy)):
+            expected = "a dict of policies by role" if by_role else "a function of a batch"
+            raise ConfigError(f"expected policy.factory to return {expected}, found {policy!r}")
+        return policy
+
+    def build_collector(self, pool: Pool, policy: Any) -> Collector:
+        """A collector with the `info_keys` and `record` of `[collect]`."""
+        collect = self.collect
+        try:
+            return Collector(pool, policy, info_keys=collect.info_keys or (), record=collect.record)
+        except ValueError as error:
+            raise ConfigError(f"collect.record: {error}") from None
+
+    def _search_folder(self) -> None:
+        if self.folder:
+            search_first(self.folder)
+
+
+def _assign(document: dict[str, Any], setting: str) -> None:
+    """Setting one of two alternatives drops the other."""
+    table, _, key = tables.assign(document, setting).partition(".")
+    if key in _ALTERNATIVES.get(table, ()) and document[table][key] is not None:
+        document[table] |= {other: None for other in _ALTERNATIVES[table] if other != key}
+
+
+def _seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)

@@ -1,0 +1,165 @@
+"""The default policy. A row's action is a hash of the seed, its life and its step.
+
+So it depends neither on timing nor on which other rows share the batch.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollout import tree
+from rollout._random import derive, integers, reals
+from rollout.collector import Policy
+from rollout.factories import ConfigError
+from rollout.pool import Pool
+from rollout.spaces import integer_range, layout_of
+from rollout.tree import Ragged
+
+Sampler = Callable[[np.ndarray], Any]  # from a key per row to a batch of values
+
+_MOST_ITEMS = 8  # in a sequence, and of a graph's nodes and edges
+_MOST_EXTRA_CHARACTERS = 256
+
+
+def random_policy(pool: Pool, seed: int) -> Any:
+    """Uniformly random actions for `pool`: one policy or, with roles, a mapping of them."""
+    if pool._exchange.roles is not None:
+        return _ByRole(pool, seed)
+    return policy_for(pool.action_space, seed)
+
+
+def policy_for(space: Any, seed: int) -> Policy:
+    sample = _Samplers(seed).of(space)
+    return lambda batch: sample(derive(batch.life, batch.step))
+
+
+class _ByRole(Mapping[str, Policy]):
+    """Follows the pool, since a role may first appear in mid-run."""
+
+    def __init__(self, pool: Pool, seed: int) -> None:
+        self._pool = pool
+        self._seed = seed
+        self._policies: dict[str, Policy] = {}
+
+    def __getitem__(self, role: str) -> Policy:
+        if role not in self._policies:
+            self._policies[role] = policy_for(self._pool.action_space[role], self._seed)
+        return self._policies[role]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._pool.action_space)
+
+    def __len__(self) -> int:
+        return len(self._pool.action_space)
+
+
+class _Samplers:
+    """Builds a sampler per part of a space, each with a salt of its own."""
+
+    def __init__(self, seed: int) -> None:
+        self._salts = np.random.PCG64(seed)
+
+    def of(self, space: Any) -> Sampler:
+        match space:
+            case spaces.Box():
+                return self._box(space)
+            case spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
+                return self._integers(*integer_range(space), space.shape, space.dtype)
+            case spaces.Dict():
+                fields = {key: self.of(part) for key, part in space.spaces.items()}
+                return lambda keys: {key: sample(keys) for key, sample in fields.items()}
+            case spaces.Tuple():
+                parts = [self.of(part) for part in space.spaces]
+                return lambda keys: tuple(sample(keys) for sample in parts)
+            case spaces.Sequence():
+                lengths, item = self._integers(0, _MOST_ITEMS), self.of(space.feature_space)
+                return lambda keys: _ragged(item, keys, lengths(keys))
+            case spaces.Graph():
+                return self._graph(space)
+            case spaces.Text():
+                return self._text(space)
+            case spaces.OneOf():
+                return self._one_of(space)
+            case ("discrete", int() | np.integer() as count):  # RLGym's
+                return self._integers(0, count - 1, (1,))
+            case spaces.Space() if type(space).sample is not spaces.Space.sample:
+                seeds, own = self._integers(0, 2**32 - 1), copy.deepcopy(space)
+                return lambda keys: tree.objects(_sample(own, s) for s in seeds(keys).tolist())
+        raise ConfigError(f"there are no random actions for {space!r}; set policy.factory")
+
+    def _integers(self, low: Any, high: Any, shape: Any = (), dtype: Any = np.int64) -> Sampler:
+        return self._draws(integers, np.int64, low, high, shape, dtype)
+
+    def _draws(self, draw: Any, wide: Any, low: Any, high: Any, shape: Any, dtype: Any) -> Sampler:
+        bounds = (np.array(np.broadcast_to(b, shape).astype(wide), order="C") for b in (low, high))
+        sample = partial(draw, self._salts.random_raw(), *bounds)
+        return sample if dtype == wide else lambda keys: sample(keys).astype(dtype)
+
+    def _box(self, space: spaces.Box) -> Sampler:
+        if np.issubdtype(space.dtype, np.floating):
+            return self._draws(reals, np.float64, space.low, space.high, space.shape, space.dtype)
+        # An integer Box keeps an infinite bound as its type's extreme, which no env expects.
+        low, high = space.low.astype(object), space.high.astype(object)
+        near_low = np.maximum(low, np.where(space.bounded_above, high, 0) - _MOST_ITEMS)
+        near_high = np.minimum(high, np.where(space.bounded_below, low, 0) + _MOST_ITEMS)
+        low = np.where(space.bounded_below, low, near_low).astype(space.dtype)
+        high = np.where(space.bounded_above, high, near_high).astype(space.dtype)
+        return self._integers(low, high, space.shape, space.dtype)
+
+    def _graph(self, space: spaces.Graph) -> Sampler:
+        sizes, node = self._integers([1, 0], _MOST_ITEMS, (2,)), self.of(space.node_space)
+        if space.edge_space is None:
+            return lambda keys: {"nodes": _ragged(node, keys, sizes(keys)[:, 0])}
+        edge, link = self.of(space.edge_space), self._integers(0, 2**31 - 1, (2,), np.int32)
+
+        def sample(keys: np.ndarray) -> dict[str, Ragged]:
+            nodes, edges = sizes(keys).T
+            links = _ragged(link, keys, edges)
+            links.values %= np.repeat(nodes, edges)[:, None]
+            parts = {"nodes": _ragged(node, keys, nodes), "edges": _ragged(edge, keys, edges)}
+            return parts | {"edge_links": links}
+
+        return sample
+
+    def _text(self, space: spaces.Text) -> Sampler:
+        codes = np.array(sorted(set(map(ord, space.character_set)) - {0}), np.uint32)
+        most = min(space.max_length, space.min_length + _MOST_EXTRA_CHARACTERS)
+        width = max(most, 1)
+        lengths = self._integers(space.min_length, most, (1,))
+        picks = self._integers(0, len(codes) - 1, (width,))
+
+        def sample(keys: np.ndarray) -> np.ndarray:
+            padded = codes[picks(keys)] * (np.arange(width) < lengths(keys))
+            return padded.view(f"U{width}")[:, 0].astype(object)
+
+        return sample
+
+    def _one_of(self, space: spaces.OneOf) -> Sampler:
+        choices = self._integers(0, len(space.spaces) - 1)
+        options = [(self.of(option), layout_of(option)) for option in space.spaces]
+
+        def sample(keys: np.ndarray) -> np.ndarray:
+            chosen, actions = choices(keys), np.empty(len(keys), object)
+            for index, (option, layout) in enumerate(options):
+                rows = np.flatnonzero(chosen == index)
+                values = layout.unstack(option(keys[rows]), len(rows))
+                actions[rows] = tree.objects((np.int64(index), value) for value in values)
+            return actions
+
+        return sample
+
+
+def _ragged(item: Sampler, keys: np.ndarray, lengths: np.ndarray) -> Ragged:
+    ragged = Ragged.from_lengths(None, lengths)
+    places = np.arange(ragged.offsets[-1]) - np.repeat(ragged.offsets[:-1], lengths)
+    ragged.values = item(derive(np.repeat(keys, lengths), places))
+    return ragged
+
+
+def _sample(space: spaces.Space, seed: int) -> Any:
+    space.seed(seed)
+    return space.sample()
