@@ -12,7 +12,15 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from rollout._bytes cimport Buffer, Cursor, Writer, extend, put, take
-from rollout._values cimport load, new_array, new_scalar, put_value, take_blob
+from rollout._values cimport (
+    is_plain_array,
+    load,
+    new_array,
+    new_scalar,
+    put_array_row,
+    put_value,
+    take_blob,
+)
 
 import numpy as np
 
@@ -48,8 +56,11 @@ cdef class Layout:
 
     cpdef conform(self, batch, Py_ssize_t rows):
         """`batch` in the one form that `pack_rows` reads, or a `Misfit`."""
-        batch = tree.objects(batch) if isinstance(batch, (list, tuple)) else fit.as_array(batch)
-        if batch.ndim == 0 or len(batch) != rows:
+        if isinstance(batch, (list, tuple, tree.Ragged)):
+            batch = tree.objects(batch)
+        elif not cnp.PyArray_CheckExact(batch):
+            batch = fit.as_array(batch)
+        if cnp.PyArray_NDIM(<cnp.ndarray>batch) == 0 or len(batch) != rows:
             raise Misfit(f"expected {rows} rows, found {fit.describe(batch)}")
         return batch
 
@@ -59,7 +70,7 @@ cdef class Layout:
         return 0
 
     cpdef Column column(self, Py_ssize_t expected_rows):
-        return ObjectColumn()
+        return ObjectColumn(tree.objects)
 
     def stack(self, values):
         """A batch of these rows."""
@@ -82,6 +93,35 @@ cdef class Layout:
 
 
 @cython.final
+cdef class Loose(Layout):
+    """Passes any object through. Its batch is one numeric array whenever the rows allow it."""
+
+    cdef object empty
+
+    def __init__(self, dtype, shape):
+        Layout.__init__(self)
+        self.empty = np.empty((0, *shape), dtype)
+
+    cdef int pack_rows(self, batch, Py_ssize_t start, Py_ssize_t count, Writer out) except -1:
+        if not is_plain_array(batch) or cnp.PyArray_NDIM(<cnp.ndarray>batch) < 2:
+            return Layout.pack_rows(self, batch, start, count, out)
+        if not cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>batch):
+            return Layout.pack_rows(self, batch, start, count, out)
+        for row in range(start, start + count):
+            put_array_row(out, <cnp.ndarray>batch, row)
+        return 0
+
+    cpdef Column column(self, Py_ssize_t expected_rows):
+        return ObjectColumn(self.gather)
+
+    def gather(self, list rows):
+        if not rows:
+            return self.empty.copy()
+        forms = {(row.dtype, row.shape) if is_plain_array(row) else None for row in rows}
+        return np.array(rows) if len(forms) == 1 and None not in forms else tree.objects(rows)
+
+
+@cython.final
 cdef class Checked(Layout):
     """An object that `check` vets, and may tidy, before it travels."""
 
@@ -99,8 +139,10 @@ cdef class Checked(Layout):
 @cython.internal
 cdef class ObjectColumn(Column):
     cdef list blobs
+    cdef object gather
 
-    def __cinit__(self):
+    def __cinit__(self, gather):
+        self.gather = gather
         self.blobs = []
 
     cdef int read(self, Cursor* cursor, Py_ssize_t count) except -1:
@@ -110,7 +152,7 @@ cdef class ObjectColumn(Column):
         return 0
 
     cpdef finish(self):
-        return tree.objects([load(blob) for blob in self.blobs])
+        return self.gather([load(blob) for blob in self.blobs])
 
 
 cdef class Tensor(Layout):

@@ -49,6 +49,10 @@ cdef int put_value(Writer out, object value, int depth=0) except -1:
     if not put_plain(out, value, depth):
         coded = <bytes>codecs.encode(value)
         put_tagged(out, CODED, <const char*>coded, len(coded))
+    return fill_in_size(out, start)
+
+
+cdef inline int fill_in_size(Writer out, size_t start) noexcept:
     cdef uint32_t size = out.size - start - 4
     memcpy(out.data + start, &size, 4)
     return 0
@@ -81,8 +85,9 @@ cdef bint put_plain(Writer out, object value, int depth) except -1:
         put_tagged(out, NONE if value is None else TRUE if value else FALSE, NULL, 0)
     elif kind is bytes:
         put_tagged(out, BYTES, <const char*>value, len(<bytes>value))
-    elif cnp.PyArray_CheckExact(value):
-        return put_array(out, value)
+    elif is_plain_array(value):
+        array = <cnp.ndarray>cnp.PyArray_GETCONTIGUOUS(value)
+        put_array(out, array, 0, 0, cnp.PyArray_NBYTES(array))
     elif kind is dict and depth < MAX_DEPTH:
         put_tagged(out, DICT, NULL, 0)
         for key, item in (<dict>value).items():
@@ -107,17 +112,30 @@ cdef bint put_plain(Writer out, object value, int depth) except -1:
     return True
 
 
-cdef bint put_array(Writer out, cnp.ndarray array) except -1:
-    cdef int ndim = cnp.PyArray_NDIM(array)
-    if not is_number(cnp.PyArray_TYPE(array)) or cnp.PyArray_ISBYTESWAPPED(array) or ndim > MAX_RANK:
-        return False
-    array = cnp.PyArray_GETCONTIGUOUS(array)
+cdef bint is_plain_array(object value) noexcept:
+    return (
+        cnp.PyArray_CheckExact(value)
+        and is_number(cnp.PyArray_TYPE(<cnp.ndarray>value))
+        and not cnp.PyArray_ISBYTESWAPPED(<cnp.ndarray>value)
+        and cnp.PyArray_NDIM(<cnp.ndarray>value) <= MAX_RANK
+    )
+
+
+cdef int put_array(Writer out, cnp.ndarray array, int skipped_axes, size_t start, size_t size) except -1:
+    cdef int ndim = cnp.PyArray_NDIM(array) - skipped_axes
     put_tagged(out, ARRAY, NULL, 0)
     put_count(out, cnp.PyArray_TYPE(array))
     put_count(out, ndim)
-    put(out, cnp.PyArray_DIMS(array), ndim * sizeof(cnp.npy_intp))
-    put(out, cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
-    return True
+    put(out, cnp.PyArray_DIMS(array) + skipped_axes, ndim * sizeof(cnp.npy_intp))
+    return put(out, cnp.PyArray_BYTES(array) + start, size)
+
+
+cdef int put_array_row(Writer out, cnp.ndarray batch, Py_ssize_t row) except -1:
+    """`put_value(batch[row])` for a plain, contiguous array, without making the view."""
+    cdef size_t start = out.size, size = cnp.PyArray_NBYTES(batch) // cnp.PyArray_DIM(batch, 0)
+    put_count(out, 0)
+    put_array(out, batch, 1, row * size, size)
+    return fill_in_size(out, start)
 
 
 cdef Cursor take_body(Cursor* cursor) except *:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollout import fit
-from rollout._layout import Checked, Layout, Tensor
+from rollout._layout import Checked, Layout, Loose, Tensor
 from rollout._nested import Fields, Graph, Sequence
 from rollout.errors import Misfit
 
@@ -20,6 +20,8 @@ def layout_of(space: Any, *, action: bool = False, depth: int = 0) -> Layout:
         raise Misfit(f"a space may nest {MAX_DEPTH} levels deep, found more")
     part = partial(layout_of, action=action, depth=depth + 1)
     match space:
+        case spaces.Space() if getattr(space, "loose", False):  # a description, not a promise
+            return Loose(space.dtype, space.shape)
         case spaces.Box():
             return Tensor(space.dtype, space.shape)
         case spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
