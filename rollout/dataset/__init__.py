@@ -1,0 +1,8 @@
+"""Rollouts on disk, as Arrow files; see docs/datasets.md."""
+
+from rollout.dataset.errors import DamagedFile, DatasetError, DatasetWarning
+from rollout.dataset.reader import Dataset, load
+from rollout.dataset.values import StandIn
+from rollout.dataset.writer import Writer
+
+__all__ = ["DamagedFile", "Dataset", "DatasetError", "DatasetWarning", "StandIn", "Writer", "load"]

@@ -1,0 +1,79 @@
+"""Takes a folder for one run: a new dataset, or the next run of one that matches."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from rollout.dataset import manifest
+from rollout.dataset.errors import DatasetError
+from rollout.dataset.manifest import Manifest, Run
+from rollout.dataset.parts import PartReader
+from rollout.dataset.store import FOLDERS, Store
+
+LOCK = "dataset.lock"
+#: These say how much is collected, how fast and where to. They may change from run to run.
+FREE_KEYS = (
+    *("output", "collect.total_steps", "collect.episodes"),
+    *("pool.num_workers", "pool.min_process_steps", "pool.ordered", "pool.launch_delay"),
+    *("pool.step_timeout", "pool.on_failure", "pool.max_restarts"),
+)
+_UNSET = object()
+
+
+def lock(folder: Path) -> BinaryIO:
+    """The kernel lets go of it when the process ends, so a crash leaves no stale lock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stream = open(folder / LOCK, "ab", buffering=0)  # noqa: SIM115
+    try:
+        fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        stream.close()
+        raise DatasetError(f"another run is writing the dataset in {folder}") from None
+    return stream
+
+
+def begin_run(folder: Path, config: Any, resume: bool) -> Store:
+    """Call it with the lock held. The run is on disk before any of its data, crash or not."""
+    found = [name for name in (manifest.NAME, *FOLDERS) if os.path.lexists(folder / name)]
+    if found and not resume:
+        raise DatasetError(
+            f"{folder} already holds a dataset (found {found[0]}); "
+            "resume it (--resume) or choose another path"
+        )
+    store = Store(folder, manifest.read(folder) if found else Manifest())
+    if found:
+        for key, stored, given in differences(store.manifest.runs[0].config, config):
+            raise DatasetError(
+                f"cannot resume {folder} with a different {key}: expected {stored}, found {given}"
+            )
+        for part in store.manifest.parts:
+            for damage in PartReader(folder, part).check(contents=False):
+                raise damage
+        store.finish()
+        store.sweep()
+    store.manifest.runs.append(Run(datetime.now(timezone.utc).isoformat("T", "seconds"), config))
+    store.commit()
+    manifest.sync(folder.parent)
+    return store
+
+
+def differences(stored: Any, given: Any, key: str = "") -> Iterator[tuple[str, str, str]]:
+    """The dotted keys where two encoded configs differ, with both values."""
+    if key in FREE_KEYS:
+        return
+    tables = [{} if value is _UNSET or value is None else value for value in (stored, given)]
+    if all(isinstance(table, Mapping) for table in tables) and any(tables):
+        for name in tables[0] | tables[1]:
+            pair = (table.get(name, _UNSET) for table in tables)
+            yield from differences(*pair, key=f"{key}.{name}" if key else name)  # type: ignore[misc]
+    elif stored != given:
+        yield key, _shown(stored), _shown(given)
+
+
+def _shown(value: Any) -> str:
+    return "no such key" if value is _UNSET else msgspec.json.encode(value).decode()

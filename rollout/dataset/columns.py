@@ -1,0 +1,117 @@
+"""A tree of arrays as one Arrow column, and a *form* that says how to get the tree back."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from rollout import fit, tree
+from rollout.dataset import values
+from rollout.dataset.values import Encoder
+from rollout.errors import Misfit
+from rollout.tree import Ragged, Tree
+
+Form = dict[str, Any]
+Column = tuple[pa.Array, Form]
+
+
+def to_arrow(data: Tree, rows: int, encode: Encoder, path: str) -> Column:
+    """The column shares no memory with `data`."""
+    if data is None:
+        return pa.nulls(rows), {"kind": "none"}
+    if isinstance(data, Mapping):
+        fields, forms = _struct(data, rows, encode, path)
+        return fields, {"kind": "dict", "keys": list(map(encode, data)), "fields": forms}
+    if isinstance(data, tuple):
+        fields, forms = _struct(dict(enumerate(data)), rows, encode, path)
+        return fields, {"kind": "tuple", "fields": forms}
+    if isinstance(data, Ragged):
+        try:
+            offsets = fit.offsets(data.offsets, rows)
+        except Misfit as misfit:
+            raise misfit.within(path) from None
+        items, form = to_arrow(data.values, int(offsets[-1]), encode, f"{path}.values")
+        lists = pa.LargeListArray.from_arrays(_numbers(offsets), items)
+        return lists, {"kind": "ragged", "values": form}
+    array = tree.column(data) if isinstance(data, list) else fit.as_array(data)
+    if array.shape[:1] != (rows,):
+        raise Misfit(f"expected {rows} rows, found {fit.describe(array)}").within(path)
+    column, kind = _flat(array, encode)
+    for axis in range(array.ndim - 1, 0, -1) if kind != "empty" else ():
+        column = pa.FixedSizeListArray.from_arrays(column, array.shape[axis])
+    return column, {"kind": kind, "dtype": encode.dtype(array.dtype), "shape": array.shape[1:]}
+
+
+def json_column(items: Iterable[Any], encode: Encoder) -> Column:
+    """Objects as JSON whatever they hold, so that the column's type never changes."""
+    texts = [msgspec.json.encode(encode(item)) for item in items]
+    return pa.array(texts, pa.large_string()), {"kind": "json", "dtype": "|O", "shape": ()}
+
+
+def from_arrow(column: pa.Array, form: Form) -> Tree:
+    """Every array in the result is writable."""
+    match form["kind"]:
+        case "none":
+            return None
+        case "dict" | "tuple":
+            parts = [from_arrow(column.field(at), part) for at, part in enumerate(form["fields"])]
+            if form["kind"] == "tuple":
+                return tuple(parts)
+            return dict(zip(values.decode(form["keys"]), parts, strict=True))
+        case "ragged":
+            offsets = column.offsets.to_numpy().copy() if len(column) else np.zeros(1, np.int64)
+            return Ragged(from_arrow(column.values, form["values"]), offsets)
+    dtype, shape = values.decode_dtype(form["dtype"]), (len(column), *form["shape"])
+    if form["kind"] == "empty" or not len(column):
+        return np.zeros(shape, dtype)
+    for _ in form["shape"]:
+        column = column.values
+    if form["kind"] == "json":
+        items = msgspec.json.decode(f"[{','.join(column.to_pylist())}]")
+        flat = tree.objects(map(values.decode, items)).astype(dtype, copy=False)
+    elif form["kind"] == "text" or dtype.kind == "b":
+        flat = column.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
+    else:
+        flat = np.frombuffer(column.buffers()[1], dtype, len(column))
+    return np.require(flat, requirements="WA").reshape(shape)
+
+
+def _struct(
+    parts: Mapping[Any, Tree], rows: int, encode: Encoder, path: str
+) -> tuple[pa.Array, list[Form]]:
+    if not parts:  # not every reader takes a struct without fields
+        return pa.nulls(rows), []
+    columns = [to_arrow(part, rows, encode, f"{path}[{key!r}]") for key, part in parts.items()]
+    arrays, forms = zip(*columns, strict=True)
+    names = [key if values.is_text(key) else ascii(key) for key in parts]
+    return pa.StructArray.from_arrays(arrays, names), list(forms)
+
+
+def _flat(array: np.ndarray, encode: Encoder) -> tuple[pa.Array, str]:
+    if not math.prod(array.shape[1:]) * array.itemsize:
+        return pa.nulls(len(array)), "empty"
+    if values.is_number(array.dtype):
+        return _numbers(array), "number"
+    if array.dtype.hasobject or array.dtype.kind == "U":
+        items = array.ravel().tolist()
+        if all(map(values.is_text, items)):
+            return pa.array(items, pa.large_string()), "text"
+        return json_column(items, encode)[0], "json"
+    return _copied(array, pa.binary(array.itemsize)), "bytes"
+
+
+def _numbers(array: np.ndarray) -> pa.Array:
+    if array.dtype.kind == "b":
+        bits = pa.py_buffer(np.packbits(array, axis=None, bitorder="little"))
+        return pa.Array.from_buffers(pa.bool_(), array.size, [None, bits])
+    return _copied(array, pa.from_numpy_dtype(array.dtype))
+
+
+def _copied(array: np.ndarray, kind: pa.DataType) -> pa.Array:
+    # Arrow's allocator reuses its pages, where a large NumPy array would fault in new ones.
+    buffer = pa.allocate_buffer(array.nbytes)
+    np.frombuffer(buffer, array.dtype).reshape(array.shape)[...] = array
+    return pa.Array.from_buffers(kind, array.size, [None, buffer])

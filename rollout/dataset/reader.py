@@ -1,0 +1,136 @@
+"""`load`: opens a dataset, and reads its data only when asked."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rollout.dataset import manifest, spaces, tables, values
+from rollout.dataset.errors import DamagedFile, DatasetWarning
+from rollout.dataset.lives import is_whole, lives
+from rollout.dataset.manifest import Entry
+from rollout.dataset.parts import PartReader
+from rollout.transitions import Episodes, Rollout
+
+T = TypeVar("T")
+
+
+def load(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> "Dataset":
+    """Open the dataset in the folder `path`, as it is now; a run may still be adding to it.
+
+    A missing or damaged file raises `DamagedFile`. With `skip_damaged`, it gives a warning instead,
+    and the rollouts that need the lost bytes are left out.
+    """
+    return Dataset(Path(path).absolute(), skip_damaged)
+
+
+class Dataset:
+    """`len` counts the transitions written. Iterating yields what each `write` was given."""
+
+    def __init__(self, path: Path, skip_damaged: bool) -> None:
+        self.path = path
+        self.manifest = manifest.read(path)
+        self._skip_damaged = skip_damaged
+        for part in self._parts():
+            for damage in part.check(contents=False):
+                self._report(damage)
+
+    def __len__(self) -> int:
+        return self.manifest.rows
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self)} transitions in {self.path}>"
+
+    def __iter__(self) -> Iterator[Any]:
+        for _, by_role in self._read(_rollout, self.roles or [None]):
+            yield by_role.get(None, by_role)
+
+    @property
+    def roles(self) -> list[str]:
+        """Empty if the pool had none."""
+        return [role.name for role in self.manifest.roles if role.name is not None]
+
+    @property
+    def configs(self) -> list[dict[str, Any]]:
+        """That of each run."""
+        return [values.decode(run.config) for run in self.manifest.runs]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """That of the first run."""
+        return self.configs[0]
+
+    @property
+    def observation_space(self) -> Any:
+        return self._spaces("observation_space")
+
+    @property
+    def action_space(self) -> Any:
+        return self._spaces("action_space")
+
+    def episodes(self, role: str | None = None, *, partial: bool = False) -> Iterator[Rollout]:
+        """A `Rollout` for each life that is here from its reset to its own end, as they ended.
+
+        With `partial`, also what there is of the others, so that every row comes exactly once.
+        """
+        runs = groupby(self._read(_rollout, self._only(role)), itemgetter(0))
+        found = (life for _, run in runs for life in lives(data[role] for _, data in run))
+        return (life for life in found if partial or is_whole(life))
+
+    def results(self, role: str | None = None) -> Iterator[Episodes]:
+        """The `episodes` of each rollout (returns, lengths, final infos), without reading steps."""
+        return (by_role[role] for _, by_role in self._read(_results, self._only(role)))
+
+    def verify(self) -> list[DamagedFile]:
+        """Read every byte, and list the files that are not as they were written."""
+        return [damage for part in self._parts() for damage in part.check(contents=True)]
+
+    def _parts(self) -> Iterator[PartReader]:
+        return (PartReader(self.path, part) for part in self.manifest.parts)
+
+    def _only(self, role: str | None) -> list[str | None]:
+        if role not in (self.roles or [None]):
+            expected = f"one of the roles {self.roles}" if self.roles else "no role"
+            raise ValueError(f"expected {expected}, found {role!r}")
+        return [role]
+
+    def _read(
+        self, build: Callable[[PartReader, Entry], T], roles: list[Any]
+    ) -> Iterator[tuple[int, dict[str | None, T]]]:
+        """For each write that has any of the roles: its run, and what `build` makes of each."""
+        for part in self._parts():
+            try:
+                writes = part.writes()
+            except DamagedFile as damage:
+                self._report(damage)
+                continue
+            for entries in writes:
+                try:
+                    built = {e.role: build(part, e) for e in entries if e.role in roles}
+                except DamagedFile as damage:
+                    self._report(damage)
+                    continue
+                if built:
+                    yield part.part.run, built
+
+    def _report(self, damage: DamagedFile) -> None:
+        if not self._skip_damaged:
+            raise damage
+        warnings.warn(f"{damage}; skipping what it held", DatasetWarning, stacklevel=3)
+
+    def _spaces(self, key: str) -> Any:
+        roles = self.manifest.roles
+        found = {role.name: spaces.rebuild(values.decode(getattr(role, key))) for role in roles}
+        return found if self.roles else found.get(None)
+
+
+def _rollout(part: PartReader, entry: Entry) -> Rollout:
+    steps, tails, episodes = map(part.batch, (entry.steps, entry.tails, entry.episodes))
+    return tables.to_rollout(steps, tails, episodes, int(entry.clock, 16))
+
+
+def _results(part: PartReader, entry: Entry) -> Episodes:
+    return tables.to_episodes(part.batch(entry.episodes))

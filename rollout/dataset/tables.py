@@ -1,0 +1,104 @@
+"""A `Rollout` as three Arrow record batches: its steps, its tails and its episodes."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from rollout.batch import Infos
+from rollout.dataset.columns import Column, from_arrow, json_column, to_arrow
+from rollout.dataset.errors import DatasetError, DatasetWarning
+from rollout.dataset.values import Encoder
+from rollout.transitions import Episodes, Rollout, Tails
+
+TABLES = ("steps", "tails", "episodes")
+_STEP_COLUMNS = [field.name for field in fields(Rollout) if field.name not in ("ends", "clock")]
+_ESSENTIAL = ("obs", "action", "reward")  # a dataset with stand-ins for these would be useless
+
+
+class Snapshot:
+    """A private copy of a rollout. Infos are immutable bytes, so they are converted only later."""
+
+    def __init__(self, data: Rollout) -> None:
+        self.rows, self.clock = len(data), data.clock
+        self.nbytes = 0
+        self._stand_ins: dict[tuple[str, str], None] = {}
+        tails, episodes = data.tails, data.episodes
+        last = data.next_row < 0
+        # With these, other readers can join a tail to its step.
+        keys = {"life": data.life[last], "step": data.step[last] + 1}
+        self._tables = {
+            "steps": self._copy({name: getattr(data, name) for name in _STEP_COLUMNS}, len(data)),
+            "tails": self._copy(keys | vars(tails), len(tails)),
+            "episodes": self._copy(vars(episodes), len(episodes)),
+        }
+        for column, kind in self._stand_ins:
+            if column in _ESSENTIAL:
+                raise DatasetError(
+                    f"{column} holds a {kind}, which a dataset cannot store: expected numbers, "
+                    "text, arrays and plain containers, or a type given to rollout.register_codec"
+                )
+
+    def batches(self) -> dict[str, pa.RecordBatch]:
+        batches = {}
+        for table, pending in self._tables.items():
+            columns = {name: item() if callable(item) else item for name, item in pending.items()}
+            forms = msgspec.json.encode({name: form for name, (_, form) in columns.items()})
+            arrays = [array for array, _ in columns.values()]
+            batches[table] = pa.record_batch(arrays, list(columns), metadata={"rollout": forms})
+        return batches
+
+    def warn(self, known: set[tuple[str, str]]) -> None:
+        """Tell of the stand-ins that are not yet `known`."""
+        for column, kind in self._stand_ins.keys() - known:
+            known.add((column, kind))
+            message = f"a {kind} in {column} is stored as a StandIn; register_codec would keep it"
+            warnings.warn(message, DatasetWarning, stacklevel=1)
+
+    def _copy(self, table: dict[str, Any], rows: int) -> dict[str, Column | Callable[[], Column]]:
+        columns: dict[str, Column | Callable[[], Column]] = {}
+        for name, data in table.items():
+            encode = Encoder(partial(_note, self._stand_ins, name))
+            if isinstance(data, Infos):
+                columns[name] = partial(_infos_column, list(data.blobs), encode)
+                self.nbytes += sum(map(len, data.blobs))
+                continue
+            is_names = name == "agent_ids"
+            column = json_column(data, encode) if is_names else to_arrow(data, rows, encode, name)
+            columns[name] = column
+            self.nbytes += column[0].get_total_buffer_size()
+        return columns
+
+
+def to_rollout(
+    steps: pa.RecordBatch, tails: pa.RecordBatch, episodes: pa.RecordBatch, clock: int
+) -> Rollout:
+    ends = _columns(tails)
+    successors = Tails(ends["obs"], ends["state"], Infos.of(ends["infos"]), ends["agent_ids"])
+    return Rollout(**_columns(steps), ends=(successors, to_episodes(episodes)), clock=clock)
+
+
+def to_episodes(batch: pa.RecordBatch) -> Episodes:
+    columns = _columns(batch)
+    return Episodes(**columns | {"infos": Infos.of(columns["infos"])})
+
+
+def _columns(batch: pa.RecordBatch) -> dict[str, Any]:
+    forms = msgspec.json.decode(batch.schema.metadata[b"rollout"])
+    return {name: from_arrow(batch.column(name), form) for name, form in forms.items()}
+
+
+def _note(stand_ins: dict[tuple[str, str], None], column: str, kind: str) -> None:
+    stand_ins[column, kind] = None
+
+
+def _infos_column(blobs: list[bytes], encode: Encoder) -> Column:
+    """Most infos are empty or alike, so each distinct one is converted once."""
+    distinct = {blob: at for at, blob in enumerate(dict.fromkeys(blobs))}
+    texts, form = json_column(Infos(list(distinct)), encode)
+    return texts.take(np.fromiter(map(distinct.get, blobs), np.int64)), form
