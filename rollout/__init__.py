@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rollout.errors import (
+    ConfigError,
     CorruptRecord,
     EnvError,
     Misfit,
@@ -32,6 +33,7 @@ __all__ = [
     "Batch",
     "Collector",
     "Config",
+    "ConfigError",
     "CorruptRecord",
     "EnvError",
     "Episodes",

@@ -14,7 +14,8 @@ from msgspec import Meta
 
 from rollout import tables
 from rollout.collector import Collector
-from rollout.factories import ConfigError, Named, make_env, search_first
+from rollout.errors import ConfigError
+from rollout.factories import Named, make_env, search_first
 from rollout.pool import Pool
 from rollout.settings import MAX_ENVS, MAX_WORKERS
 from rollout.tables import Table
@@ -88,6 +89,11 @@ class CollectTable(Table):
 
 class OutputTable(Table):
     path: Text
+
+    @property
+    def folder(self) -> Path:
+        """A relative path starts at the working directory, as those in kwargs do."""
+        return Path(os.path.expanduser(self.path)).absolute()
 
 
 class ClusterTable(Table):

@@ -38,6 +38,10 @@ class UsageError(RolloutError, ValueError):
     """A call that the pool's state does not allow. Nothing was sent."""
 
 
+class ConfigError(RolloutError, ValueError):
+    """A config that cannot be run. The message names the key and the fix."""
+
+
 class CorruptRecord(RolloutError):
     """Shared memory holds something that no healthy worker writes."""
 

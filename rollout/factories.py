@@ -7,11 +7,7 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from rollout.errors import RolloutError
-
-
-class ConfigError(RolloutError, ValueError):
-    """A config that cannot be run. The message names the key and the fix."""
+from rollout.errors import ConfigError
 
 
 class Named(NamedTuple):

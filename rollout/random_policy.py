@@ -14,7 +14,7 @@ from gymnasium import spaces
 from rollout import tree
 from rollout._random import derive, integers, reals
 from rollout.collector import Policy
-from rollout.factories import ConfigError
+from rollout.errors import ConfigError
 from rollout.pool import Pool
 from rollout.spaces import integer_range, layout_of
 from rollout.tree import Ragged

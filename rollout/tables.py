@@ -11,7 +11,8 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 import msgspec
 
-from rollout.factories import ConfigError, guess
+from rollout.errors import ConfigError
+from rollout.factories import guess
 
 if sys.version_info >= (3, 11):
     import tomllib
