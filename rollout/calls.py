@@ -1,9 +1,10 @@
 """Functions sent to envs, until their results have been heard."""
 
 import itertools
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollout._books import Book
 from rollout._values import load
@@ -15,12 +16,22 @@ from rollout.messages import Answer, Call, Failed, Packed
 class Tally:
     """What has come back for one call."""
 
-    def __init__(self) -> None:
-        self.awaited: set[Member] = set()
+    def __init__(self, attribute: str | None) -> None:
+        self.attribute = attribute  # the name that it sets, if it is to outlast restarts
+        self.awaited = 0  # requests
         self.results: dict[Book, bytes] = {}
         self.errors: list[WorkerFailure] = []
-        self.abandoned = False
         self.heard = False
+        # Not a __del__ of the listener: that would swallow a Ctrl-C that lands in it.
+        self.listener: Callable[[], object] = lambda: None
+
+
+class Request(NamedTuple):
+    """One worker's share of a call."""
+
+    member: Member
+    tally: Tally
+    jobs: list[tuple[Book, Packed]]
 
 
 class Pending:
@@ -30,20 +41,16 @@ class Pending:
         self._tally = tally
         self._books = books
         self._wait = wait
-
-    def __del__(self) -> None:
-        self._tally.abandoned = True
+        tally.listener = weakref.ref(self)
 
     def result(self, timeout: float | None = None) -> list[Any]:
         """One result per env. After a `TimeoutError`, it can be asked again."""
         tally = self._tally
-        if tally.awaited and not self._wait(lambda: len(tally.awaited), timeout):
+        if tally.awaited and not self._wait(lambda: tally.awaited, timeout):
             raise TimeoutError(f"the envs have not answered within {timeout} s")
         if tally.errors:
-            if not tally.heard:
-                combined(tally.errors)
             tally.heard = True
-            raise tally.errors[0]
+            raise combined(tally.errors)
         return [self._decode(book) for book in self._books]
 
     def _decode(self, book: Book) -> Any:
@@ -55,46 +62,71 @@ class Pending:
 
 
 class Calls:
-    def __init__(self) -> None:
+    def __init__(self, member_of: Callable[[Book], Member]) -> None:
+        self._member_of = member_of
         self._numbers = itertools.count()
-        self._open: dict[int, Tally] = {}
+        self._open: dict[int, Request] = {}  # oldest first
+        self._failed: list[Tally] = []
 
-    def send(self, jobs: list[tuple[Member, Book, Packed]]) -> Tally:
-        number, tally = next(self._numbers), Tally()
-        by_member = defaultdict(list)
-        for member, book, job in jobs:
-            by_member[member].append((book.index, job))
-        for member, share in by_member.items():
-            member.tell(Call(number, share))
-            tally.awaited.add(member)
-            self._open[number] = tally
+    def send(self, jobs: list[tuple[Book, Packed]], attribute: str | None = None) -> Tally:
+        tally = Tally(attribute)
+        self._request(tally, jobs)
         return tally
 
+    def restore_attributes(self, book: Book) -> None:
+        """Set again, in the env's new worker, what `set_attr` has set."""
+        for job in self._member_of(book).post.attributes[book].values():
+            self.send([(book, job)])
+
     def hear(self, member: Member, answer: Answer) -> None:
-        tally = self._open[answer.number]
-        tally.awaited.remove(member)
-        for index, result in answer.results:
+        _, tally, jobs = self._open.pop(answer.number)
+        tally.awaited -= 1
+        for (book, job), result in zip(jobs, answer.results, strict=True):
             if isinstance(result, Failed):
-                tally.errors.append(member.env_error(result))
-            else:
-                tally.results[member.post.books[index]] = result
-        if not tally.awaited and not tally.errors:
-            del self._open[answer.number]
+                self._fail(tally, member.env_error(result))
+                continue
+            tally.results[book] = result
+            if tally.attribute is not None:
+                attributes = member.post.attributes[book]
+                attributes.pop(tally.attribute, None)  # keeps them in the order of last change
+                attributes[tally.attribute] = job
+                if book.lane not in (member.lane, None):  # the env has moved on meanwhile
+                    self.send([(book, job)])
 
     def awaits(self, member: Member) -> bool:
-        return any(member in tally.awaited for tally in self._open.values())
+        return any(request.member is member for request in self._open.values())
 
-    def lose(self, member: Member, error: WorkerFailure) -> None:
-        """The worker ended without answering. That has been reported, so nobody must hear of it."""
-        for tally in self._open.values():
-            if member in tally.awaited:
-                tally.awaited.remove(member)
-                tally.errors.append(error)
-                tally.heard = True
+    def lose(self, member: Member) -> None:
+        """The worker has ended. What it had not begun goes to the worker that replaces it."""
+        begun = member.doing()[0] == "call"
+        for number in [n for n, request in self._open.items() if request.member is member]:
+            _, tally, jobs = self._open.pop(number)
+            tally.awaited -= 1
+            if member.replace and not begun and not member.lane.deaf:
+                self._request(tally, jobs)
+            else:
+                self._fail(tally, member.cause_of_end())
+                tally.heard = True  # the worker's end is reported by itself
+            begun = False
 
     def raise_unheard(self) -> None:
-        for number, tally in list(self._open.items()):
-            if not tally.awaited and (tally.heard or tally.abandoned):
-                del self._open[number]
+        for tally in list(self._failed):
+            if not tally.awaited and (tally.heard or tally.listener() is None):
+                self._failed.remove(tally)
                 if not tally.heard:
                     raise combined(tally.errors, "An earlier call, not waited for, failed: ")
+
+    def _request(self, tally: Tally, jobs: list[tuple[Book, Packed]]) -> None:
+        shares = defaultdict(list)
+        for book, job in jobs:
+            shares[self._member_of(book)].append((book, job))
+        for member, share in shares.items():
+            number = next(self._numbers)
+            member.tell(Call(number, [(book.index, job) for book, job in share]))
+            self._open[number] = Request(member, tally, share)
+            tally.awaited += 1
+
+    def _fail(self, tally: Tally, error: WorkerFailure) -> None:
+        if not tally.errors:
+            self._failed.append(tally)
+        tally.errors.append(error)

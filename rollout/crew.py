@@ -1,34 +1,25 @@
-"""Looks after the workers: starts them, hears their replies, replaces them and sees them off."""
+"""Looks after the workers: starts them, judges their failures, replaces them and sees them off."""
 
-import os
 import time
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import NoReturn
 
+from rollout import forks
 from rollout._books import Book, Lane, State
 from rollout._exchange import Exchange
-from rollout._values import load
 from rollout.calls import Calls, Tally
-from rollout.errors import (
-    CorruptRecord,
-    EnvError,
-    RestartWarning,
-    UsageError,
-    WorkerDied,
-    WorkerFailure,
-)
+from rollout.errors import RestartWarning, UsageError, WorkerFailure
 from rollout.interrupts import Deferral
-from rollout.member import Member, Post, combined, envs_in_words
-from rollout.messages import Answer, Built, Failed, NewRole, Packed
-from rollout.process import resident_bytes
+from rollout.member import Member, Post, combined
+from rollout.messages import Packed
+from rollout.replies import hear_replies
 from rollout.roles import Roles
 from rollout.selector import Selector
 from rollout.settings import Settings
 from rollout.watch import Watch
 
-_SETTLE_SECONDS = 0.4  # for other failures of the same moment to come in
+_SETTLE_SECONDS = 0.3  # for other failures of the same moment to come in
 
 
 class Crew:
@@ -37,17 +28,17 @@ class Crew:
         self.exchange = Exchange()
         self.exchange.roles = [] if settings.has_roles else None
         self.roles = Roles(self.exchange)
-        self.calls = Calls()
         self.posts: list[Post] = []
-        self.attributes: dict[Book, dict[str, Packed]] = {}  # set again in a replacement
+        self.attributes: dict[Book, dict[str, Packed]] = {}
         self.restarts = self.recycles = 0
-        self.closed = False
-        self._members: dict[Lane, Member] = {}
+        members: dict[Lane, Member] = {}
+        self._members = members
+        self.calls = Calls(lambda book: members[book.lane])
         self._watch = Watch(settings.step_timeout)
         self._selector = Selector(self.exchange)
         if settings.inline:
             self._selector.run_inline = self._run_inline
-        _crews.add(self)
+        forks.owned.add(self.exchange)
 
     def launch(self, post: Post) -> None:
         with Deferral():
@@ -70,17 +61,14 @@ class Crew:
 
         return self.wait(missing, timeout)
 
-    def call(self, jobs: list[tuple[Book, Packed]]) -> Tally:
-        return self.calls.send([(self._members[book.lane], book, job) for book, job in jobs])
+    def call(self, jobs: list[tuple[Book, Packed]], attribute: str | None = None) -> Tally:
+        """Send each env its job. One that sets an `attribute` is run again after a restart."""
+        return self.calls.send(jobs, attribute)
 
     def hand_over(self, books: list[Book]) -> None:
         """Move these envs, which have nothing in flight, to the newest worker of their post."""
-        for book in books:
-            post = self._members[book.lane].post
-            if post.members[-1].lane is not book.lane:
-                post.members[-1].lane.adopt(book, post.group_of(book.index))
-                jobs = [(book, job) for job in self.attributes.get(book, {}).values()]
-                self.call(jobs).abandoned = True
+        self._move_parked()  # before a reset can be sent after them
+        self._move(books)
 
     def attend(self) -> None:
         """The slow side of the selector loop. Raises what the caller has to know."""
@@ -92,7 +80,7 @@ class Crew:
                 self._check()
             self._move_parked()
             for member in list(self._members.values()):
-                if member.errors and not member.replace and member.post in self.posts:
+                if member.awaits_judgement and member.post in self.posts:
                     self._judge(member)
                 if member.ended:
                     self._retire(member)
@@ -123,20 +111,25 @@ class Crew:
         return [error for member in members for error in member.errors if error.phase == "close"]
 
     def close(self) -> list[WorkerFailure]:
-        if self.closed:
+        """End all workers. After a Ctrl-C, they are killed with no more waiting."""
+        if self.exchange not in forks.owned:
             return []
-        self.closed = self.exchange.attention = True
-        self.exchange.refusal = UsageError("the pool is closed")
-        try:
-            return self.dismiss(list({member.post for member in self._members.values()}))
-        finally:
-            with Deferral():
-                for member in list(self._members.values()):  # left only after a Ctrl-C
-                    if not member.ended:
+        with Deferral() as deferral:
+            self.exchange.attention = True
+            self.exchange.refusal = UsageError("the pool is closed")
+            try:
+                deferral.open = True
+                deferral.check()
+                return self.dismiss(list({member.post for member in self._members.values()}))
+            finally:
+                deferral.open = False
+                for member in self.send_off([member.post for member in self._members.values()]):
+                    if member.lane in self._members:
                         member.bury()
-                    self._retire(member)
+                        self._retire(member)
                 self._selector.close()
                 self.exchange.doorbell.close()
+                forks.owned.discard(self.exchange)
 
     def _run_inline(self) -> None:
         for member in self._members.values() if self.settings.inline else ():
@@ -144,58 +137,27 @@ class Crew:
             self.exchange.attention |= member.process.ended
 
     def _listen(self, timeout: float = 0) -> None:
-        ended = self._selector.ended(timeout)
+        ended = self._selector.ended(timeout)  # first, so that all their replies are in
         for member in self._members.values():
-            if member.ended:
-                continue
-            try:
-                while not member.lane.deaf and (reply := member.lane.channel.replies.take()):
-                    self._hear(member, load(reply))
-            except CorruptRecord as error:
-                member.lane.damage = error
-            if member.lane.damage is not None and not member.lane.deaf:
-                member.lane.deaf = True
-                member.kill(WorkerDied, f"was killed for a {member.lane.damage}")
+            hear_replies(member, self.calls, self.roles)
             if member.process.ended if self.settings.inline else member.process.descriptor in ended:
                 member.bury()
 
-    def _hear(self, member: Member, reply: object) -> None:
-        match reply:
-            case Answer():
-                self.calls.hear(member, reply)
-            case Failed():
-                member.fail(member.env_error(reply))
-            case Built(sizes) if member.post.books and sizes != _sizes(member.post.books):
-                env_ids = member.post.env_ids()
-                message = f"{envs_in_words(env_ids)} came back from a restart with sizes {sizes}"
-                member.fail(EnvError(message, env_ids, "build"))
-            case Built(sizes):
-                member.sizes = sizes
-            case NewRole():
-                try:
-                    self.roles.admit(member, reply)
-                except EnvError as error:
-                    member.fail(error)
-                    member.hopeless = True
-            case _:
-                raise CorruptRecord("damaged record in shared memory: it is no reply")
-
     def _check(self) -> None:
+        if self.settings.inline:
+            return
+        awaited = []
         for member in list(self._members.values()):
             member.hurry()
-            if member.left_at is not None or member.errors or self.settings.inline:
+            if member.left_at is not None or member.errors:
                 continue
-            self._watch.check(member, member.busy or self.calls.awaits(member))
-            if member is not member.post.members[-1]:
-                if not member.books and not member.busy and not self.calls.awaits(member):
-                    member.leave()
-            elif self._is_bloated(member):
+            if member.busy or self.calls.awaits(member):
+                awaited.append(member)
+            elif member is not member.post.members[-1] and not member.books:
+                member.leave()
+            if member.post.members == [member] and member.exceeds(self.settings.max_worker_memory):
                 self._recycle(member)
-
-    def _is_bloated(self, member: Member) -> bool:
-        bound = self.settings.max_worker_memory
-        alone = len(member.post.members) == 1 and member.lane.process_steps > 0
-        return bound is not None and alone and resident_bytes(member.process.pid) > bound
+        self._watch.check(awaited)
 
     def _recycle(self, member: Member) -> None:
         """Start a successor, which takes over each env at the end of its episode."""
@@ -207,11 +169,21 @@ class Crew:
             self.launch(member.post)
             member.lane.channel.drain()
 
+    def _move(self, books: list[Book]) -> None:
+        for book in books:
+            post = self._members[book.lane].post
+            if post.members[-1].lane is not book.lane:
+                post.members[-1].lane.adopt(book, post.group_of(book.index))
+                self.calls.restore_attributes(book)
+
     def _move_parked(self) -> None:
         books, self.exchange.parked = self.exchange.parked, []
-        books = [book for book in books if book.state == State.FLYING]
-        self.hand_over(books)
-        self.exchange.start_lives(books, [(None, None)] * len(books))
+        self._move([book for book in books if book.state == State.FLYING])
+        self._reset_flying(books)
+
+    def _reset_flying(self, books: list[Book]) -> None:
+        flying = [book for book in books if book.state == State.FLYING]
+        self.exchange.start_lives(flying, [(None, None)] * len(flying))
 
     def _judge(self, member: Member) -> None:
         most = self.settings.max_restarts
@@ -220,21 +192,21 @@ class Crew:
         if self.restarts >= most:
             self._give_up(member, f"Giving up after max_restarts={most}: ")
         self.restarts += 1
-        member.replace = True
+        member.post.restarts += 1
+        member.replace = member.forgiven = True
         member.leave()
-        warnings.warn(f"restarting a worker: {member.errors[0]}", RestartWarning, stacklevel=1)
+        message = f"restart {self.restarts} of at most {most}: {member.errors[0]}"
+        warnings.warn(message, RestartWarning, stacklevel=1)
 
     def _give_up(self, failed: Member, preface: str) -> NoReturn:
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        while time.monotonic() < deadline and not self.settings.inline:
-            busy = any(m.busy and m.sizes is not None for m in self._members.values())
-            self._listen(0.01 if busy else 0)
-            if not busy:
-                break
+        deadline = time.monotonic() + (0 if self.settings.inline else _SETTLE_SECONDS)
+        while time.monotonic() < deadline and any(m.busy for m in self._members.values()):
+            self._listen(0.01)
+        self._listen()
         # A worker that has no envs in the pool yet fails only the call that adds it.
         fatal = bool(failed.post.books)
         members = [m for m in self._members.values() if bool(m.post.books) == fatal]
-        error = combined([e for m in members if not m.replace for e in m.errors], preface)
+        error = combined([e for m in members if m.awaits_judgement for e in m.errors], preface)
         if fatal:
             self.exchange.refusal = error
         raise error
@@ -244,39 +216,12 @@ class Crew:
         if member.replace and member is post.members[-1]:
             self.launch(post)
         if member.replace:
-            self.hand_over(books)
-        self.exchange.retire(member.lane, not member.hopeless and not self.closed)
+            self._move(books)
+        self.exchange.retire(member.lane, not member.hopeless and self.exchange.refusal is None)
         if member.replace:
             self.exchange.parked = [book for book in self.exchange.parked if book not in books]
             # A waiting env starts anew when its action comes, which the caller still may send.
-            flying = [book for book in books if book.state == State.FLYING]
-            self.exchange.start_lives(flying, [(None, None)] * len(flying))
-        ended = member.death(WorkerDied, "ended", "", 0)
-        self.calls.lose(member, member.errors[0] if member.errors else ended)
+            self._reset_flying(books)
+        self.calls.lose(member)
         post.drop(member)
         del self._members[member.lane]
-
-
-def _sizes(books: list[Book]) -> list[int | None]:
-    return [book.size if book.hosted else None for book in books]
-
-
-_crews: weakref.WeakSet[Crew] = weakref.WeakSet()
-
-
-def _before_fork() -> None:
-    # The child's copies of batches must not point into rings that go on being written.
-    for crew in _crews:
-        for lane in crew.exchange.lanes:
-            lane.detach()
-
-
-def _in_forked_child() -> None:
-    for crew in _crews:
-        crew.closed = True
-        crew.exchange.refusal = UsageError(
-            "the pool belongs to the process that this one forked from"
-        )
-
-
-os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)

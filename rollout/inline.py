@@ -24,20 +24,24 @@ class Inline:
         self._generators = _generators()
 
     def run(self) -> None:
+        if self.ended:
+            return
         with Deferral():
             # The envs get global generators of their own, as they would in a process.
             callers = _generators()
             _set_generators(self._generators)
             try:
-                if self._plan is not None:
-                    plan, self._plan = self._plan, None
-                    self._worker.build(plan)
-                if self._worker.serve(forever=False):
+                plan, self._plan = self._plan, None
+                failed = plan is not None and not self._worker.build(plan)
+                if failed or self._worker.serve(forever=False):
                     self._worker.close_envs()
                     self.ended = True
             finally:
                 self._generators = _generators()
                 _set_generators(callers)
+        interrupt, self._worker.interrupt = self._worker.interrupt, None
+        if interrupt is not None:  # the env's failure is for the next call to tell
+            raise interrupt
 
     def reap(self) -> tuple[int, str]:
         self._channel.close()

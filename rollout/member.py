@@ -1,8 +1,10 @@
 """One worker as the parent knows it: its envs, its lane, its process and what went wrong."""
 
 import contextlib
+import copy
 import signal
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,7 +31,8 @@ class Post:
         self.groups = 1 if settings.inline else min(2, len(factories))
         self.books: list[Book] = []  # empty until its envs are built
         self.members: list[Member] = []  # newest last; two while one hands over to the other
-        self.launches = self.earlier_steps = self.earlier_busy_ns = 0
+        self.attributes: dict[Book, dict[str, Packed]] = defaultdict(dict)  # by `set_attr`
+        self.launches = self.restarts = self.earlier_steps = self.earlier_busy_ns = 0
 
     def group_of(self, index: int) -> int:
         return index * self.groups // len(self.factories)
@@ -47,7 +50,7 @@ class Post:
         return {
             "pid": self.members[-1].process.pid,
             "env_ids": self.env_ids(),
-            "restarts": self.launches - 1,
+            "restarts": self.restarts,
             "process_steps": self.earlier_steps + sum(lane.process_steps for lane in lanes),
             "busy_seconds": (self.earlier_busy_ns + sum(lane.busy_ns for lane in lanes)) / 1e9,
             "memory_bytes": sum(resident_bytes(process.pid) for process in running),
@@ -77,6 +80,7 @@ class Member:
         self.errors: list[WorkerFailure] = []
         self.ended = False
         self.replace = False  # another takes over when it has ended
+        self.forgiven = False  # its errors have been counted as a restart
         self.hopeless = False  # a restart would fail in the same way
         self.left_at: float | None = None  # when it was asked to close
         self._terminated = False
@@ -104,14 +108,26 @@ class Member:
 
     @property
     def busy(self) -> bool:
-        return not self.ended and (self.lane.unanswered > 0 or self.sizes is None)
+        building = self.sizes is None and not self.errors
+        return not self.ended and (building or self.lane.unanswered > 0)
+
+    @property
+    def awaits_judgement(self) -> bool:
+        """Whether it has failed. An error in closing envs that have a successor is no failure."""
+        return not self.forgiven and any(error.phase != "close" for error in self.errors)
+
+    def exceeds(self, memory_bound: int | None) -> bool:
+        if memory_bound is None or not self.lane.process_steps:
+            return False
+        return resident_bytes(self.process.pid) > memory_bound
 
     def tell(self, message: Any) -> None:
         write_message(self.lane.channel.commands, message)
         self.lane.channel.wake()
 
-    def fail(self, error: WorkerFailure) -> None:
+    def fail(self, error: WorkerFailure, hopeless: bool = False) -> None:
         self.errors.append(error)
+        self.hopeless |= hopeless
         self.lane.halted = True
 
     def leave(self) -> None:
@@ -120,6 +136,7 @@ class Member:
             self.left_at = time.monotonic()
             if not self.ended:
                 self.tell(Close())
+                self.hurry()
 
     def hurry(self) -> None:
         """Press a worker that is slow to leave."""
@@ -128,15 +145,17 @@ class Member:
         waited = time.monotonic() - self.left_at
         if waited > GRACE_SECONDS:
             self.process.send_signal(signal.SIGKILL)
-        elif waited > GRACE_SECONDS / 2 and not self._terminated:
+        elif (waited > GRACE_SECONDS / 2 or self.sizes is None) and not self._terminated:
             self._terminated = True
             self.process.send_signal(signal.SIGTERM)
 
     def bury(self) -> None:
         """Reap the worker. Unless it was asked to leave, that is a failure."""
+        if self.ended:
+            return
         self.ended = True
         exitcode, stack = self.process.reap()
-        if self.left_at is None:
+        if self.left_at is None and not any(error.phase == "build" for error in self.errors):
             how = f"exited with code {exitcode}"
             with contextlib.suppress(ValueError):
                 how = f"was killed by {signal.Signals(-exitcode).name}"
@@ -149,10 +168,10 @@ class Member:
             self.process.send_signal(signal.SIGKILL)
 
     def doing(self) -> tuple[str, str]:
-        """The worker's phase, and that with its env in words. It may have written anything there."""
+        """The worker's phase, and that with its env in words. It may have written anything."""
         _, index, number = self.lane.channel.activity
         phase = Phase(number) if number < len(Phase) else Phase.IDLE
-        if phase is Phase.IDLE or index >= len(self.post.factories):
+        if phase in (Phase.IDLE, Phase.CLOSE) or index >= len(self.post.factories):
             return ("build", "starting") if self.sizes is None else ("idle", "idle")
         name = phase.name.lower()
         return name, f"in {name} of {envs_in_words(self.post.env_ids(index))}"
@@ -164,6 +183,9 @@ class Member:
         error = kind(message.strip(), env_ids, phase)
         error.exitcode = exitcode
         return error
+
+    def cause_of_end(self) -> WorkerFailure:
+        return self.errors[0] if self.errors else self.death(WorkerDied, "ended", "", 0)
 
     def env_error(self, failed: Failed) -> EnvError:
         env_ids, phase = self.post.env_ids(failed.env), Phase(failed.phase).name.lower()
@@ -180,8 +202,9 @@ def envs_in_words(env_ids: Sequence[int]) -> str:
 
 
 def combined(errors: Sequence[WorkerFailure], preface: str = "") -> WorkerFailure:
-    """The first error, telling of all. Only the first few keep their tracebacks."""
-    first = errors[0]
+    """A copy of the first error, telling of all. Only the first few keep their tracebacks."""
+    first = copy.copy(errors[0])
+    first.__cause__ = errors[0].__cause__
     texts = [str(e) if i < 4 else str(e).partition("\n")[0] for i, e in enumerate(errors)]
     count = f"{len(errors)} failures. " if len(errors) > 1 else ""
     first.args = (preface + count + "\n".join(texts),)

@@ -61,6 +61,13 @@ class Close(NamedTuple):
     pass
 
 
+class Reply(NamedTuple):
+    """Wraps each of the messages below, so that a stale one cannot pass for new."""
+
+    serial: int
+    message: Any
+
+
 class Built(NamedTuple):
     sizes: list[int | None]  # of each host; None for a plain env
 
@@ -92,7 +99,7 @@ class Failed(NamedTuple):
 
 class Answer(NamedTuple):
     number: int
-    results: list[tuple[int, bytes | Failed]]  # an env's index, and its encoded result
+    results: list[bytes | Failed]  # for each job, encoded
 
 
 Job = Callable[[Any], Any]

@@ -50,7 +50,11 @@ class Process:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.pid = self._popen.pid
-        self.descriptor = process_descriptor(self.pid)
+        try:
+            self.descriptor = process_descriptor(self.pid)
+        except OSError:
+            self._end()
+            raise
 
     def send_signal(self, number: int) -> None:
         # Not Popen's method: that reaps the worker, after which its group id could be reused.
@@ -60,17 +64,25 @@ class Process:
     def stack(self) -> str:
         """Where the worker is now. It answers from C, so also when it is stuck there."""
         self.send_signal(STACK_SIGNAL)
-        time.sleep(0.1)
+        deadline = time.monotonic() + 0.3
+        while os.fstat(self._notes).st_size == self._notes_read and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(0.05)  # it writes word by word
         return self._new_notes() or "(The worker did not report its stack.)"
 
     def reap(self) -> tuple[int, str]:
         """End the worker and its children. Returns its exit code, and its stack if it crashed."""
+        os.close(self.descriptor)
+        self.descriptor = -1
+        return self._end()
+
+    def _end(self) -> tuple[int, str]:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         self.send_signal(signal.SIGKILL)
         ending = self._popen.wait(), self._new_notes()
-        os.close(self.descriptor)
         os.close(self._notes)
+        del self._popen  # now, since its __del__ would swallow a Ctrl-C
         return ending
 
     def _new_notes(self) -> str:
@@ -80,5 +92,8 @@ class Process:
 
 
 def resident_bytes(pid: int) -> int:
-    with open(f"/proc/{pid}/statm") as statm:
-        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    try:
+        with open(f"/proc/{pid}/statm") as statm:
+            return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except (FileNotFoundError, ProcessLookupError):  # a caller that ignores SIGCHLD has no zombies
+        return 0

@@ -1,7 +1,5 @@
 """Which envs a pool has: adding and removing workers, and giving out env ids."""
 
-import time
-
 from rollout._books import Book, State
 from rollout.crew import Crew
 from rollout.errors import UsageError
@@ -18,11 +16,10 @@ class Roster:
 
     def add(self, shares: list[list[Packed]]) -> list[int]:
         """Start a worker for each list of factories, and wait until all have built their envs."""
-        crew, posts, env_id = self._crew, [], self._next_env_id
+        crew, env_id = self._crew, self._next_env_id
+        posts: list[Post] = []
         try:
             for factories in shares:
-                if posts:
-                    time.sleep(crew.settings.launch_delay)
                 posts.append(Post(factories, env_id, crew.settings))
                 crew.posts.append(posts[-1])
                 crew.launch(posts[-1])
@@ -31,13 +28,13 @@ class Roster:
 
             crew.wait_while(lambda: not all(post.members[-1].ready for post in posts))
             self._check_hosts(posts)
-        except BaseException:
-            crew.dismiss(posts)
+            with Deferral():
+                for post in posts:
+                    self._enrol(post)
+                self._count()
+        except BaseException as error:
+            self._abandon([post for post in posts if not post.books], isinstance(error, Exception))
             raise
-        with Deferral():
-            for post in posts:
-                self._enrol(post)
-            self._count()
         return [env_id for post in posts for env_id in post.env_ids()]
 
     def remove(self, count: int) -> list[int]:
@@ -51,10 +48,7 @@ class Roster:
             )
         )
         with Deferral():
-            books = [book for post in posts for book in post.books]
-            self._exchange.remove(books)
-            for book in books:
-                crew.attributes.pop(book, None)
+            self._exchange.remove([book for post in posts for book in post.books])
             crew.send_off(posts)
             self._count()
         if errors := crew.dismiss(posts):
@@ -74,6 +68,14 @@ class Roster:
         books = [book for _, book in sorted(fresh, key=lambda pair: pair[0])]
         self._exchange.start_lives(books, [(None, None)] * len(books))
         self._exchange.unstarted = False
+
+    def _abandon(self, posts: list[Post], wait: bool) -> None:
+        with Deferral():
+            self._crew.send_off(posts)
+            # A factory that never works must not use up the restarts of the envs that do.
+            self._crew.restarts -= sum(post.restarts for post in posts)
+        if wait:
+            self._crew.dismiss(posts)
 
     def _check_hosts(self, posts: list[Post]) -> None:
         settings = self._crew.settings

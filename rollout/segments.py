@@ -5,15 +5,17 @@ import os
 import posix_ipc
 
 from rollout._system import memory_file
+from rollout.interrupts import Deferral
 
 
 def create_segment(size: int) -> int:
-    """The descriptor of `size` bytes of POSIX shared memory, or of a memfd if /dev/shm is full."""
-    memory = posix_ipc.SharedMemory(None, posix_ipc.O_CREX)
-    memory.unlink()
+    """The descriptor of `size` bytes of POSIX shared memory, or a memfd if /dev/shm has none."""
     try:
+        with Deferral():
+            memory = posix_ipc.SharedMemory(None, posix_ipc.O_CREX)
+            memory.unlink()
         return _filled(memory.fd, size)
-    except MemoryError:
+    except (MemoryError, OSError, posix_ipc.Error):
         return _filled(memory_file(), size)
 
 

@@ -2,12 +2,22 @@
 
 import time
 import warnings
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass
 
 from rollout.errors import StallWarning, StepTimeout
 from rollout.member import Member
 
 STALL_SECONDS = 60.0
+# Of a longer time between two looks, no more counts: the whole job may have been suspended.
+_LONGEST_GAP = 0.25
+
+
+@dataclass
+class Standstill:
+    progress: tuple[int, ...]
+    looked_at: float
+    seconds: float = 0.0
+    warned: bool = False
 
 
 class Watch:
@@ -15,24 +25,33 @@ class Watch:
 
     def __init__(self, step_timeout: float | None) -> None:
         self._step_timeout = step_timeout
-        # The count, since when it has stood, and whether we have warned of it.
-        self._seen: WeakKeyDictionary[Member, tuple[int, float, bool]] = WeakKeyDictionary()
+        self._standing: dict[Member, Standstill] = {}
 
-    def check(self, member: Member, awaited: bool) -> None:
-        calls, now = member.lane.channel.activity[0], time.monotonic()
-        before, since, warned = self._seen.get(member, (None, now, False))
-        if not awaited:
-            self._seen.pop(member, None)
-            return
-        if calls != before:
-            self._seen[member] = calls, now, False
-            return
+    def check(self, awaited: list[Member]) -> None:
+        now, before = time.monotonic(), self._standing
+        self._standing = {}
+        for member in awaited:
+            # With its answers counted, a worker that has not woken up yet is not still in the
+            # call that we last saw.
+            channel = member.lane.channel
+            progress = channel.activity[0], member.lane.process_steps, channel.replies.count
+            still = before.get(member)
+            if still is None or still.progress != progress:
+                still = Standstill(progress, now)
+            still.seconds += min(now - still.looked_at, _LONGEST_GAP)
+            still.looked_at = now
+            self._standing[member] = still
+        for member, still in self._standing.items():
+            if still.seconds:
+                self._judge(member, still)
+
+    def _judge(self, member: Member, still: Standstill) -> None:
         phase, doing = member.doing()
         timeout = None if phase in ("build", "call") else self._step_timeout
-        if timeout is not None and now - since > timeout:
+        if timeout is not None and still.seconds > timeout:
             how = f"was killed after step_timeout={timeout:g} s"
             member.kill(StepTimeout, how, member.process.stack())
-        elif now - since > STALL_SECONDS and not warned:
-            self._seen[member] = calls, since, True
-            message = f"a worker has been {doing} for {now - since:.0f} s"
+        elif still.seconds > STALL_SECONDS and not still.warned:
+            still.warned = True
+            message = f"a worker has been {doing} for {still.seconds:.0f} s"
             warnings.warn(f"{message}\n{member.process.stack()}", StallWarning, stacklevel=1)

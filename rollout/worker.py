@@ -15,7 +15,7 @@ from rollout._slots import Phase, Role, SingleSlot, Slot
 from rollout._stepper import Stepper
 from rollout._values import dump, load
 from rollout.drivers import AgentsDriver, Driver, HostDriver, driver_for
-from rollout.messages import Answer, Built, Call, EnvPlan, Failed, NewRole, Packed, Plan
+from rollout.messages import Answer, Built, Call, EnvPlan, Failed, NewRole, Packed, Plan, Reply
 
 MAX_ROLES = 1024
 _CLOSE_PATIENCE = 0.5  # seconds that one env's close() may hold up the next
@@ -30,14 +30,14 @@ class Worker:
         self._unclosed: deque[int] = deque()
         self._env_ids: list[int] = []
         self._name_role: Any = None
-        self._roles: dict[
-            str | None, tuple[Any, Role]
-        ] = {}  # with the spaces that each was made for
+        self._roles: dict[str | None, tuple[Any, Role]] = {}  # each with its spaces
         self._role_count = 0
         self._vetted: dict[tuple[int, int], tuple[Any, Any, Role]] = {}  # by env and agent slot
-        self._replying = threading.Lock()
+        self._replying = threading.RLock()  # SIGTERM's handler may interrupt a reply
+        self.interrupt: KeyboardInterrupt | None = None  # one that an env was stopped by
 
-    def build(self, plan: Plan) -> None:
+    def build(self, plan: Plan) -> bool:
+        """False if that fails, after which there is nothing to serve."""
         random.seed(plan.seed)
         np.random.seed(plan.seed)
         try:
@@ -51,9 +51,9 @@ class Worker:
                 self._add(index, env, plan.autoreset, probe, built)
         except BaseException as error:
             self.report(self._channel.activity[1], error)
-        else:
-            sizes = [d.size if isinstance(d, HostDriver) else None for d in self._drivers]
-            self._reply(Built(sizes))
+            return False
+        self._reply(Built([d.size if isinstance(d, HostDriver) else None for d in self._drivers]))
+        return True
 
     def serve(self, forever: bool) -> bool:
         """Obey commands. True once the parent has asked us to close."""
@@ -65,6 +65,8 @@ class Worker:
         return False
 
     def report(self, index: int, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.interrupt = error
         self._reply(Failed.of(index, self._channel.activity[2], error))
 
     def close_envs(self) -> None:
@@ -125,16 +127,16 @@ class Worker:
         return role
 
     def _answer(self, call: Call) -> None:
-        results: list[tuple[int, bytes | Failed]] = []
+        results: list[bytes | Failed] = []
         for index, job in call.jobs:
             self._channel.note(index, Phase.CALL)
             try:
-                results.append((index, dump(job.unpack()(self._drivers[index]))))
+                results.append(dump(job.unpack()(self._drivers[index])))
             except BaseException as error:
-                results.append((index, Failed.of(index, Phase.CALL, error)))
+                results.append(Failed.of(index, Phase.CALL, error))
         self._reply(Answer(call.number, results))
 
     def _reply(self, message: Any) -> None:
         with self._replying:
-            self._channel.replies.write(dump(message))
+            self._channel.replies.write(dump(Reply(self._channel.replies.count + 1, message)))
         self._doorbell.ring()

@@ -33,10 +33,8 @@ def main(parent: int, segment: int, annex: int, board: int, bell: int, notes: in
     except Exception as error:
         worker.report(0, error)
     else:
-        worker.build(start.plan)
-    worker.serve(forever=True)
-    signal.signal(signal.SIGTERM, lambda *_: None)  # already doing what it asks for
-    channel.note(0, Phase.CLOSE)
+        if worker.build(start.plan):
+            worker.serve(forever=True)
     _finish(worker, parent)
 
 
@@ -44,9 +42,9 @@ def _take_signals(worker: Worker, parent: int, notes: int) -> None:
     own = os.getpid()
 
     def terminate(*_: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if os.getpid() == own:  # else this is a child that an env has forked
             _finish(worker, parent)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGTERM)
 
     signal.signal(signal.SIGTERM, terminate)
@@ -60,6 +58,7 @@ def _take_signals(worker: Worker, parent: int, notes: int) -> None:
 
 
 def _finish(worker: Worker, parent: int) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)  # already doing what it asks for
     worker.close_envs()
     sys.stdout.flush()
     if os.getppid() != parent:  # nobody else is left to end our simulators
