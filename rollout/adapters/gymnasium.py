@@ -1,0 +1,268 @@
+"""`VectorEnv`: Gymnasium's `AsyncVectorEnv` on a pool; see docs/switching.md."""
+
+import multiprocessing
+from collections.abc import Callable, Sequence
+from copy import copy, deepcopy
+from functools import partial
+from operator import attrgetter, eq, methodcaller
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium import Env, Space, spaces
+from gymnasium.error import ResetNeeded
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+from gymnasium.vector import AutoresetMode, utils
+from gymnasium.vector.async_vector_env import AsyncState, AsyncVectorEnv
+
+from rollout.adapters import lockstep, lockstep_envs
+from rollout.adapters.gymnasium_infos import batched
+from rollout.adapters.lockstep import own_errors
+from rollout.batch import Batch, Infos
+from rollout.calls import Pending
+from rollout.cpus import usable_cpus
+from rollout.errors import WorkerFailure
+from rollout.pool import Pool
+from rollout.settings import count
+
+T = TypeVar("T")
+
+
+class VectorEnv(AsyncVectorEnv):
+    """Takes the arguments of `AsyncVectorEnv`, and `num_workers`, by default the usable CPUs.
+
+    A call that is out of order goes to the base class, so that the error is Gymnasium's own.
+    """
+
+    def __init__(
+        self,
+        env_fns: Sequence[Callable[[], Env]],
+        shared_memory: bool = True,
+        copy: bool = True,
+        context: str | None = None,
+        daemon: bool = True,
+        worker: None = None,
+        observation_mode: Any = "same",
+        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        max_concurrency: int | None = None,
+        *,
+        num_workers: int | None = None,
+    ) -> None:
+        if worker is not None:
+            raise ValueError("expected no `worker`: rollout runs its own. Wrap the envs instead")
+        _check_observation_mode(observation_mode)
+        multiprocessing.get_context(context)  # only to refuse an unknown one
+        self.env_fns = env_fns = list(env_fns)
+        self.shared_memory, self.copy, self.context = shared_memory, copy, context
+        self.daemon, self.worker, self.max_concurrency = daemon, worker, max_concurrency
+        self.observation_mode = observation_mode
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.num_envs = len(env_fns)
+        self.parent_pipes, self.processes = [], []
+
+        self._pool = _start_pool(env_fns, self.autoreset_mode, num_workers, max_concurrency)
+        try:
+            with own_errors:
+                self._adopt_spaces(self._pool.apply(lockstep_envs.spaces_of))
+                [(metadata, self.render_mode)] = self._pool.apply(
+                    attrgetter("metadata", "render_mode"), 0
+                )
+        except BaseException:
+            self._pool.close()
+            raise
+        self.metadata = {**metadata, "autoreset_mode": self.autoreset_mode}
+        self.observations = utils.create_empty_array(self.single_observation_space, self.num_envs)
+        self._rows = np.arange(self.num_envs)
+        self._needs_reset = np.ones(self.num_envs, bool)
+        self._started = self._overdue = False
+        self._call: Pending | None = None
+        self._state = AsyncState.DEFAULT
+
+    def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
+        keywords = self._reset_keywords(seed, options)
+        if not self._started and len(keywords) < self.num_envs:
+            raise ResetNeeded("expected the first reset to be of all envs, found a `reset_mask`")
+        with own_errors:
+            self._pool.reset(list(keywords), options=list(keywords.values()))
+        self._started, self._overdue = True, False
+        self._state = AsyncState.WAITING_RESET
+
+    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
+        if self._state is not AsyncState.WAITING_RESET or self.closed:
+            super().reset_wait()
+        batch = self._conclude(self._receive, timeout)
+        self._needs_reset[batch.env_id] = False
+        return self._observe(self._pool.waiting()), self._batched(batch.infos, batch.env_id)
+
+    def step_async(self, actions: Any) -> None:
+        if self._state is not AsyncState.DEFAULT or self.closed:
+            super().step_async(actions)
+        if np.count_nonzero(self._needs_reset):
+            envs = np.flatnonzero(self._needs_reset).tolist()
+            raise ResetNeeded(f"envs {envs} must be reset before they step")
+        with own_errors:
+            self._pool.send(actions)
+        self._state = AsyncState.WAITING_STEP
+
+    def step_wait(self, timeout: float | None = None) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if self._state is not AsyncState.WAITING_STEP or self.closed:
+            super().step_wait()
+        batch = self._conclude(self._receive, timeout)
+        outcomes = batch.outcomes
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            infos = self._infos_with_finals(batch)
+        else:
+            infos = self._batched(outcomes.infos, self._rows)
+            if self.autoreset_mode is AutoresetMode.DISABLED:
+                self._needs_reset = outcomes.episode_over
+        return self._observe(batch), outcomes.reward, outcomes.terminated, outcomes.truncated, infos
+
+    def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        if self._state is not AsyncState.DEFAULT or self.closed:
+            super().call_async(name)
+        if name in ("reset", "step", "close"):
+            raise ValueError(f"`call` cannot run {name!r}; use the vector env's own method")
+        with own_errors:
+            job = partial(lockstep_envs.call_or_get, name, args, kwargs)
+            self._call = self._pool.apply(job, wait=False)
+        self._state = AsyncState.WAITING_CALL
+
+    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        if self._state is not AsyncState.WAITING_CALL or self.closed:
+            super().call_wait()
+        assert self._call is not None
+        return tuple(self._conclude(self._call.result, timeout))
+
+    def set_attr(self, name: str, values: Any) -> None:
+        if self._state is not AsyncState.DEFAULT or self.closed:
+            super().set_attr(name, values)
+        if not isinstance(values, list | tuple):
+            values = [values] * self.num_envs
+        if len(values) != self.num_envs:
+            raise ValueError(f"expected {self.num_envs} values for {name!r}, found {len(values)}")
+        with own_errors:
+            self._pool.apply([methodcaller("set_wrapper_attr", name, value) for value in values])
+
+    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
+        """Give a pending call `timeout` seconds, then close the pool, which takes bounded time."""
+        try:
+            super().close_extras(timeout or 0, terminate)
+        finally:
+            self.closed = True
+            with own_errors:
+                self._pool.close()
+
+    def _adopt_spaces(self, pairs: list[tuple[Space, Space]]) -> None:
+        observed, acted = map(list, zip(*pairs, strict=True))
+        self.single_action_space = acted[0]
+        self.action_space = utils.batch_space(acted[0], self.num_envs)
+        _expect_each("action space", acted, acted[0])
+        if self.observation_mode == "same":
+            hint = "; observation_mode='different' lets bounds differ"
+            _expect_each("observation space", observed, observed[0], hint=hint)
+            whole, single = utils.batch_space(observed[0], self.num_envs), observed[0]
+        elif self.observation_mode == "different":
+            whole, single = utils.batch_differing_spaces(observed), observed[0]
+        else:
+            whole, single = self.observation_mode  # type: ignore[misc]
+        if self.observation_mode != "same":
+            _expect_each("shapes and dtypes of", observed, single, is_space_dtype_shape_equiv)
+        self.observation_space, self.single_observation_space = whole, single
+
+    def _reset_keywords(self, seed: Any, options: Any) -> dict[int, dict[str, Any]]:
+        """By env, what the base class would send to its workers, once it has checked it."""
+        commands: list[tuple[str, Any]] = []
+        pipe: Any = SimpleNamespace(send=commands.append)
+        state, self.parent_pipes = self._state, [pipe] * self.num_envs
+        try:
+            if self._overdue and "reset_mask" not in (options or ()):
+                self._state = AsyncState.DEFAULT  # the reset follows the late call, and replaces it
+            # A copy, since it removes the mask, which RecordEpisodeStatistics reads afterwards.
+            super().reset_async(seed, copy(options))
+        finally:
+            self._state, self.parent_pipes = state, []
+        return {env: keywords for env, (name, keywords) in enumerate(commands) if name == "reset"}
+
+    def _conclude(self, result: Callable[[float | None], T], timeout: float | None) -> T:
+        """The result of the pending call. After a timeout or Ctrl-C, it is still pending."""
+        self._overdue = True
+        with own_errors:
+            try:
+                value = result(timeout)
+            except WorkerFailure:
+                self._state, self._overdue = AsyncState.DEFAULT, False
+                raise
+            except TimeoutError:
+                message = f"the envs have not finished their {self._state.value} in {timeout} s"
+                raise multiprocessing.TimeoutError(message) from None
+        self._state, self._overdue = AsyncState.DEFAULT, False
+        return value
+
+    def _receive(self, timeout: float | None) -> Batch:
+        if timeout is not None and not self._pool.wait(timeout):
+            raise TimeoutError
+        return self._pool.recv(wait_all=True)
+
+    def _observe(self, batch: Batch) -> Any:
+        self.observations = _concatenated(self.single_observation_space, batch.obs)
+        return self.observations
+
+    def _batched(self, infos: Infos, rows: np.ndarray) -> dict[str, Any]:
+        return batched(list(infos), rows, self.num_envs) if any(infos.blobs) else {}
+
+    def _infos_with_finals(self, batch: Batch) -> dict[str, Any]:
+        outcomes = batch.outcomes
+        (ended,) = outcomes.episode_over.nonzero()
+        infos = self._batched(batch.infos, self._rows)
+        if not len(ended):
+            return infos
+        observations = lockstep.split(outcomes.next_obs, ended)
+        last_infos = lockstep.infos_of(outcomes.infos, ended)
+        finals = [
+            {"final_obs": observation, "final_info": info}
+            for observation, info in zip(observations, last_infos, strict=True)
+        ]
+        return infos | batched(finals, ended, self.num_envs)
+
+
+def _start_pool(
+    env_fns: list[Any], mode: AutoresetMode, num_workers: int | None, max_concurrency: Any
+) -> Pool:
+    if max_concurrency is not None:
+        if not isinstance(max_concurrency, int | np.integer):
+            raise ValueError(f"expected an integer max_concurrency, found {max_concurrency!r}")
+        most = count("max_concurrency", max_concurrency)
+        num_workers = min(most, usable_cpus() if num_workers is None else num_workers)
+    build = partial(lockstep_envs.for_gymnasium, same_step=mode is AutoresetMode.SAME_STEP)
+    # Forked workers inherit NumPy's global generator, so a script that seeds it repeats. Ours too.
+    seed = deepcopy(np.random.get_bit_generator()).random_raw()
+    return lockstep.start_pool(build, env_fns, num_workers=num_workers, seed=seed)
+
+
+def _check_observation_mode(mode: Any) -> None:
+    if isinstance(mode, tuple) and len(mode) == 2:
+        if not all(isinstance(space, Space) for space in mode):
+            raise TypeError(f"expected observation_mode to be a pair of spaces, found {mode}")
+    elif mode not in ("same", "different"):
+        raise ValueError(
+            f"expected observation_mode to be 'same', 'different' or two spaces, found {mode!r}"
+        )
+
+
+def _expect_each(
+    what: str, found: list[Space], expected: Space, agree: Any = eq, hint: str = ""
+) -> None:
+    for env, space in enumerate(found):
+        if not agree(expected, space):
+            raise RuntimeError(f"expected the {what} {expected}, found {space} in env {env}{hint}")
+
+
+def _concatenated(space: Space, columns: Any) -> Any:
+    """A pool's observations in Gymnasium's form, where what is no array is a tuple of rows."""
+    if isinstance(space, lockstep_envs.ARRAY_SPACES):
+        return columns
+    if isinstance(space, spaces.Dict):
+        return {key: _concatenated(part, columns[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_concatenated, space.spaces, columns))
+    return utils.concatenate(space, list(columns), utils.create_empty_array(space, len(columns)))

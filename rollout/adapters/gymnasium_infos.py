@@ -1,0 +1,50 @@
+"""Infos as Gymnasium batches them: an array per key, and a `_key` mask beside it."""
+
+from itertools import chain, compress
+from typing import Any
+
+import numpy as np
+
+from rollout import tree
+
+
+def batched(infos: list[dict[Any, Any]], rows: np.ndarray, size: int) -> dict[Any, Any]:
+    """The infos of `rows`, which ascend, in arrays of `size`. They are built a key at a time."""
+    result: dict[Any, Any] = {}
+    for key in dict.fromkeys(chain.from_iterable(infos)):
+        values = [info[key] for info in infos if key in info]
+        owners = rows
+        if len(values) < len(infos):
+            owners = np.array(list(compress(rows.tolist(), [key in info for info in infos])))
+        if key == "final_obs":
+            result[key] = _spread(tree.objects(values), owners, size, None)
+        elif all(isinstance(value, dict) for value in values):
+            result[key] = batched(values, owners, size)
+        else:
+            result[key] = _array(values, owners, size)
+        result[f"_{key}"] = mask = np.zeros(size, bool)
+        mask[owners] = True
+    return result
+
+
+def _array(values: list[Any], rows: np.ndarray, size: int) -> np.ndarray:
+    """Typed as Gymnasium does it, by the first value, unless that would change a later one."""
+    first = values[0]
+    if isinstance(first, np.ndarray) and _alike(values):
+        return _spread(np.array(values, first.dtype), rows, size, 0)
+    numeric = type(first) in (int, float, bool) or isinstance(first, np.number | np.ndarray)
+    column = tree.column(values) if numeric else tree.objects(values)
+    return _spread(column, rows, size, None if column.dtype == object else 0)
+
+
+def _alike(values: list[Any]) -> bool:
+    arrays = set(map(type, values)) == {np.ndarray}
+    return arrays and len({(value.dtype, value.shape) for value in values}) == 1
+
+
+def _spread(column: np.ndarray, rows: np.ndarray, size: int, filler: int | None) -> np.ndarray:
+    if len(rows) == size:
+        return column
+    spread = (np.empty if filler is None else np.zeros)((size, *column.shape[1:]), column.dtype)
+    spread[rows] = column
+    return spread

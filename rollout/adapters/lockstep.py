@@ -1,0 +1,56 @@
+"""The caller's side of what the Gymnasium and SB3 adapters share."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rollout import tree
+from rollout.batch import Infos
+from rollout.errors import EnvError
+from rollout.pool import Pool
+
+
+def start_pool(build: Callable[..., Any], env_fns: Sequence[Any], **settings: Any) -> Pool:
+    """A pool whose workers call `build(env_fn)` for each env."""
+    for env_fn in env_fns:
+        if not callable(env_fn):
+            raise TypeError(f"expected functions that build an env, found {env_fn!r}")
+    factories = {id(env_fn): partial(build, env_fn) for env_fn in env_fns}  # each is pickled once
+    with own_errors:
+        try:
+            return Pool([factories[id(env_fn)] for env_fn in env_fns], **settings)
+        except EnvError as error:
+            clash, advice, _ = str(error).partition("; serve both with Pool(roles=")
+            if advice:  # which does not apply here
+                raise RuntimeError(clash) from None
+            raise
+
+
+def infos_of(infos: Infos, rows: np.ndarray) -> Infos:
+    """Like `Infos.take`, but faster for the few rows whose episode has ended."""
+    return Infos([infos.blobs[row] for row in rows.tolist()])
+
+
+def split(observations: tree.Tree, rows: np.ndarray) -> list[Any]:
+    """The observation of each of `rows`. Keeping one does not keep the whole batch alive."""
+    picked = tree.take(observations, rows)
+    if isinstance(picked, np.ndarray):
+        return list(picked)
+    return [tree.take(picked, row) for row in range(len(rows))]
+
+
+class OwnErrors:
+    """Raises an env's own exception, caused by the `EnvError` that has the worker's traceback."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, EnvError) and isinstance(own := error.__cause__, Exception):
+            error.__cause__ = None  # or each would be the other's cause
+            raise own from error
+
+
+own_errors = OwnErrors()

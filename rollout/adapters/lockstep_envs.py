@@ -1,0 +1,141 @@
+"""The worker's side of the Gymnasium and SB3 adapters. It must import neither SB3 nor torch."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from gymnasium import spaces
+
+from rollout import attributes
+from rollout.drivers import AgentsDriver, Driver, driver_for
+from rollout.drivers.gymnasium import GymnasiumDriver
+
+INTEGER_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+ARRAY_SPACES = (spaces.Box, *INTEGER_SPACES)
+AS_GIVEN: spaces.Space = spaces.Space()  # data of no standard space travels unchanged
+
+
+class SameStepDriver(Driver):
+    """A Gymnasium env that sees the very calls that the host library's own classes would make.
+
+    A reset that the caller asks for brings all its keywords as `options`. So it can be told from
+    an autoreset, and the pool's seed never replaces one that the env's factory has set.
+    """
+
+    def __init__(self, env: Any, action_space: spaces.Space) -> None:
+        super().__init__(env)
+        self._spaces = _map_spaces(_observed, env.observation_space), action_space
+        self.step = env.step  # type: ignore[method-assign]  # saves a Python call on every step
+
+    def spaces(self, agent: Any) -> tuple[Any, Any]:
+        return self._spaces
+
+    def reset(self, seed: int | None, options: Any) -> Any:
+        return self.env.reset(**(options or {}))
+
+
+class NextStepDriver(SameStepDriver):
+    """Answers an autoreset with the final observation, and resets in place of the next step."""
+
+    def __init__(self, env: Any, action_space: spaces.Space) -> None:
+        super().__init__(env, action_space)
+        self.step = self._step  # type: ignore[method-assign]
+        self._finished = False
+        self._last: Any = None
+
+    def reset(self, seed: int | None, options: Any) -> Any:
+        self._finished = options is None
+        return (self._last[0], {}) if self._finished else super().reset(seed, options)
+
+    def _step(self, action: Any) -> Any:
+        if self._finished:
+            self._finished = False
+            observation, info = self.env.reset()
+            return observation, 0.0, False, False, info
+        self._last = self.env.step(action)
+        return self._last
+
+
+def for_gymnasium(env_fn: Callable[[], Any], same_step: bool) -> Driver:
+    env = env_fn()
+    if not isinstance(driver_for(env), GymnasiumDriver):
+        raise TypeError(f"expected a Gymnasium env with one agent, found {type(env)}")
+    kind = SameStepDriver if same_step else NextStepDriver
+    return kind(env, _map_spaces(_acted, env.action_space))
+
+
+def for_sb3(env_fn: Callable[[], Any]) -> Driver:
+    driver = driver_for(env_fn())
+    if isinstance(driver, AgentsDriver):
+        return driver
+    if not isinstance(driver, GymnasiumDriver):
+        raise TypeError(f"expected a Gymnasium env or a match of agents, found {type(driver.env)}")
+    return SameStepDriver(driver.env, _acted(driver.env.action_space))  # SB3 nests by env first
+
+
+def _map_spaces(function: Callable[[spaces.Space], spaces.Space], space: Any) -> spaces.Space:
+    """`space`, with `function` of each leaf in its place."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _map_spaces(function, part)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([_map_spaces(function, part) for part in space])
+    return function(space)
+
+
+def _acted(space: spaces.Space) -> spaces.Space:
+    """How actions travel. Only integers are checked: narrowing a float would change the episode."""
+    return space if isinstance(space, INTEGER_SPACES) else AS_GIVEN
+
+
+def _observed(space: spaces.Space) -> spaces.Space:
+    """How observations travel. Their bounds may differ between envs."""
+    return _cells(space.dtype, space.shape) if isinstance(space, ARRAY_SPACES) else AS_GIVEN
+
+
+class _Cells(spaces.Box):
+    def __repr__(self) -> str:
+        return f"{self.dtype} of shape {self.shape}"
+
+
+@cache
+def _cells(dtype: Any, shape: tuple[int, ...]) -> _Cells:
+    return _Cells(0, 1, shape, dtype)
+
+
+def spaces_of(env: Any) -> tuple[Any, Any]:
+    return env.observation_space, env.action_space
+
+
+def call_or_get(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], env: Any) -> Any:
+    found = env.get_wrapper_attr(name)
+    return found(*args, **kwargs) if callable(found) else found
+
+
+def has_attr(path: str, env: Any) -> bool:
+    try:
+        attributes.get_attr(env, path)
+    except (AttributeError, KeyError):
+        return False
+    return True
+
+
+def set_outermost(name: str, value: Any, env: Any) -> None:
+    setattr(env, name, value)
+
+
+def is_wrapped(module: str, name: str, env: Any) -> bool:
+    """The class comes by name, since unpickling SB3's Monitor would import torch."""
+    while hasattr(env, "env"):
+        if any((kind.__module__, kind.__name__) == (module, name) for kind in type(env).__mro__):
+            return True
+        env = env.env
+    return False
+
+
+def most_agents(env: Any) -> int:
+    """How many agents a match says that it can field, or 0."""
+    if has_attr("possible_agents", env):
+        return len(attributes.get_attr(env, "possible_agents"))
+    if has_attr("_match.agents", env):  # rlgym_sim and RLGym 1
+        return int(attributes.get_attr(env, "_match.agents"))
+    return 0

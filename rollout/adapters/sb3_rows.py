@@ -1,0 +1,174 @@
+"""Between a pool's batches and SB3's fixed rows: one for each env, or for each agent slot."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollout import tree
+from rollout.adapters import lockstep, lockstep_envs
+from rollout.batch import Batch, Outcomes
+from rollout.errors import UsageError
+from rollout.pool import Pool
+from rollout.settings import count
+
+Info = dict[str, Any]
+Step = tuple[Any, np.ndarray, np.ndarray, list[Info]]
+
+
+class EnvRows:
+    """Gymnasium envs, whose rows are the pool's own."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        [self.spaces] = pool.apply(lockstep_envs.spaces_of, 0)
+        self.env_ids = np.arange(pool.num_envs)
+        self.active = np.ones(pool.num_envs, bool)
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[Any]) -> None:
+        keywords = [
+            {"seed": seed, "options": each} if each else {"seed": seed}
+            for seed, each in zip(seeds, options, strict=True)
+        ]
+        self._pool.reset(options=keywords)
+
+    def read_reset(self, batch: Batch) -> tuple[Any, list[Info]]:
+        return batch.obs, list(batch.infos)
+
+    def send(self, actions: Any) -> None:
+        self._pool.send(actions)
+
+    def read_step(self, batch: Batch, reset_infos: list[Info]) -> Step:
+        outcomes = batch.outcomes
+        dones = outcomes.episode_over
+        (ended,) = dones.nonzero()
+        if len(ended):
+            for row, info in zip(
+                ended.tolist(), lockstep.infos_of(batch.infos, ended), strict=True
+            ):
+                reset_infos[row] = info
+        return batch.obs, outcomes.reward.astype(np.float32), dones, _step_infos(outcomes, ended)
+
+
+class AgentRows:
+    """Matches, each with a fixed run of rows. A row without an agent is padding: all zeros.
+
+    Padding is done when its match ends or an agent takes its row, so that SB3 never takes
+    an agent's first observation for the successor of padding.
+    """
+
+    def __init__(self, pool: Pool, max_agents: Any) -> None:
+        self._pool = pool
+        fielded = np.bincount(pool.recv(wait_all=True).env_id, minlength=pool.num_envs)
+        if max_agents is None:
+            self._sizes = np.maximum(fielded, pool.apply(lockstep_envs.most_agents))
+        else:
+            self._sizes = _given_sizes(max_agents, pool.num_envs)
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._rows_of(pool.waiting())
+        self.spaces = pool.observation_space, pool.action_space
+        self.env_ids = np.repeat(np.arange(pool.num_envs), self._sizes)
+        self.active = np.zeros(len(self.env_ids), bool)
+        self._acting = np.empty(0, int)  # in the pool's order, which is not always ascending
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[Any]) -> None:
+        """Each match takes the seed and the options of its first row."""
+        self._pool.reset(
+            seed=[seeds[row] for row in self._starts],
+            options=[options[row] or None for row in self._starts],
+        )
+
+    def read_reset(self, batch: Batch) -> tuple[Any, list[Info]]:
+        observations = self._observe(batch)
+        infos: list[Info] = [{"padded": True} for _ in self.env_ids]
+        _place(infos, self._acting, batch.infos)
+        return observations, infos
+
+    def send(self, actions: Any) -> None:
+        if len(actions) != len(self.env_ids):
+            raise ValueError(
+                f"expected an action for each of {len(self.env_ids)} rows, found {len(actions)}"
+            )
+        if isinstance(actions, np.ndarray) and actions.dtype != object:
+            self._pool.send(actions[self._acting])
+        else:
+            self._pool.send(_by_leaf(self.spaces[1], [actions[row] for row in self._acting]))
+
+    def read_step(self, batch: Batch, reset_infos: list[Info]) -> Step:
+        outcomes, was_active = batch.outcomes, self.active
+        acted = self._rows_of(outcomes)
+        observations = self._observe(batch)
+        ended = outcomes.terminated | outcomes.truncated
+        match_over = np.zeros(len(self._sizes), bool)
+        match_over[outcomes.env_id[outcomes.episode_over]] = True
+        dones = self.active | match_over[self.env_ids]
+        dones[acted] = ended
+
+        infos: list[Any] = [None] * len(dones)
+        _place(infos, acted, _step_infos(outcomes, ended.nonzero()[0]))
+        for row in np.flatnonzero(~was_active).tolist():
+            infos[row] = {"TimeLimit.truncated": False, "padded": True}
+            if dones[row]:
+                blank = tree.map_leaves(lambda leaf: np.zeros_like(leaf[:1])[0], observations)
+                infos[row]["terminal_observation"] = blank
+        if dones.any():
+            for row in np.flatnonzero(dones).tolist():
+                reset_infos[row] = {"padded": True}
+            (born,) = batch.first.nonzero()
+            _place(reset_infos, self._acting[born], lockstep.infos_of(batch.infos, born))
+        return observations, self._padded(outcomes.reward.astype(np.float32), acted), dones, infos
+
+    def _observe(self, batch: Batch) -> Any:
+        self._acting = rows = self._rows_of(batch)
+        self.active = self._padded(np.ones(len(rows), bool), rows)
+        return tree.map_leaves(lambda leaf: self._padded(leaf, rows), batch.obs)
+
+    def _rows_of(self, table: Batch | Outcomes) -> np.ndarray:
+        if (surplus := table.agent >= self._sizes[table.env_id]).any():
+            match = table.env_id[surplus][0]
+            raise UsageError(
+                f"expected at most {self._sizes[match]} agents in match {match}, "
+                f"found {np.count_nonzero(table.env_id == match)}; pass a larger max_agents"
+            )
+        return self._starts[table.env_id] + table.agent
+
+    def _padded(self, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        padded = np.zeros((len(self.env_ids), *column.shape[1:]), column.dtype)
+        padded[rows] = column
+        return padded
+
+
+def _step_infos(outcomes: Outcomes, ended: np.ndarray) -> list[Info]:
+    infos = list(outcomes.infos)
+    for info in infos:
+        info["TimeLimit.truncated"] = False
+    if len(ended):
+        timed_out = (~outcomes.terminated[ended]).tolist()
+        finals = lockstep.split(outcomes.next_obs, ended)
+        for row, truncated, final in zip(ended.tolist(), timed_out, finals, strict=True):
+            infos[row]["TimeLimit.truncated"] = truncated
+            infos[row]["terminal_observation"] = final
+    return infos
+
+
+def _place(target: list[Any], rows: np.ndarray, infos: Sequence[Info]) -> None:
+    for row, info in zip(rows.tolist(), infos, strict=True):
+        info["padded"] = False
+        target[row] = info
+
+
+def _by_leaf(space: Any, actions: list[Any]) -> Any:
+    """Actions by row, nested as the pool takes them: a list at each leaf of the space."""
+    if isinstance(space, spaces.Dict):
+        return {key: _by_leaf(part, [a[key] for a in actions]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_by_leaf(part, [a[i] for a in actions]) for i, part in enumerate(space))
+    return actions
+
+
+def _given_sizes(max_agents: Any, matches: int) -> np.ndarray:
+    sizes = list(max_agents) if np.ndim(max_agents) else [max_agents] * matches
+    if len(sizes) != matches:
+        raise ValueError(f"expected max_agents for each of {matches} matches, found {len(sizes)}")
+    return np.array([count("max_agents", size) for size in sizes])
