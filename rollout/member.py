@@ -15,7 +15,7 @@ from rollout._shm import Channel, Doorbell
 from rollout._slots import Phase
 from rollout.errors import EnvError, WorkerDied, WorkerFailure
 from rollout.messages import Close, EnvPlan, Failed, Packed, Plan, Start
-from rollout.process import Process, resident_bytes
+from rollout.process import Process, usage_of
 from rollout.settings import Settings
 
 GRACE_SECONDS = 3.0  # from asking a worker to close until killing it
@@ -33,6 +33,7 @@ class Post:
         self.members: list[Member] = []  # newest last; two while one hands over to the other
         self.attributes: dict[Book, dict[str, Packed]] = defaultdict(dict)  # by `set_attr`
         self.launches = self.restarts = self.earlier_steps = self.earlier_busy_ns = 0
+        self.earlier_cpu_seconds = 0.0
 
     def group_of(self, index: int) -> int:
         return index * self.groups // len(self.factories)
@@ -46,14 +47,15 @@ class Post:
 
     def stats(self) -> dict[str, Any]:
         lanes = [member.lane for member in self.members]
-        running = [member.process for member in self.members if not member.ended]
+        usages = [usage_of(member.process.pid) for member in self.members if not member.ended]
         return {
             "pid": self.members[-1].process.pid,
             "env_ids": self.env_ids(),
             "restarts": self.restarts,
             "process_steps": self.earlier_steps + sum(lane.process_steps for lane in lanes),
             "busy_seconds": (self.earlier_busy_ns + sum(lane.busy_ns for lane in lanes)) / 1e9,
-            "memory_bytes": sum(resident_bytes(process.pid) for process in running),
+            "cpu_seconds": self.earlier_cpu_seconds + sum(usage.cpu_seconds for usage in usages),
+            "memory_bytes": sum(usage.resident_bytes for usage in usages),
         }
 
     def drop(self, member: "Member") -> None:
@@ -119,7 +121,7 @@ class Member:
     def exceeds(self, memory_bound: int | None) -> bool:
         if memory_bound is None or not self.lane.process_steps:
             return False
-        return resident_bytes(self.process.pid) > memory_bound
+        return usage_of(self.process.pid).resident_bytes > memory_bound
 
     def tell(self, message: Any) -> None:
         write_message(self.lane.channel.commands, message)
@@ -154,6 +156,8 @@ class Member:
         if self.ended:
             return
         self.ended = True
+        if isinstance(self.process, Process):
+            self.post.earlier_cpu_seconds += usage_of(self.process.pid).cpu_seconds
         exitcode, stack = self.process.reap()
         if self.left_at is None and not any(error.phase == "build" for error in self.errors):
             how = f"exited with code {exitcode}"

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from typing import NamedTuple
 
 from rollout._shm import Channel, Doorbell
 from rollout._system import memory_file, process_descriptor
@@ -91,9 +92,16 @@ class Process:
         return notes.decode(errors="replace").partition("\nExtension modules:")[0].strip()
 
 
-def resident_bytes(pid: int) -> int:
+class Usage(NamedTuple):
+    cpu_seconds: float
+    resident_bytes: int
+
+
+def usage_of(pid: int) -> Usage:
     try:
-        with open(f"/proc/{pid}/statm") as statm:
-            return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            fields = stat.read().rpartition(b")")[2].split()  # from the third on; see proc(5)
     except (FileNotFoundError, ProcessLookupError):  # a caller that ignores SIGCHLD has no zombies
-        return 0
+        return Usage(0, 0)
+    ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
+    return Usage(ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE"))

@@ -87,6 +87,7 @@ class Worker:
 
     def _add(self, index: int, env: EnvPlan, autoreset: bool, probe: Any, built: set[int]) -> None:
         driver = driver_for(env.factory.unpack()())
+        driver.autoreset = autoreset
         innermost = id(getattr(driver.env, "unwrapped", driver.env))
         if innermost in built and driver.env is not None:
             raise ValueError("expected the factory to build a new env, found one that is in use")
