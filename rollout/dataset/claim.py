@@ -18,9 +18,9 @@ from rollout.dataset.store import FOLDERS, Store
 LOCK = "dataset.lock"
 #: These say how much is collected, how fast and where to. They may change from run to run.
 FREE_KEYS = (
-    *("output", "collect.total_steps", "collect.episodes"),
+    *("output", "collect.total_steps", "cluster.address", "cluster.cpus_per_actor"),
     *("pool.num_workers", "pool.min_process_steps", "pool.ordered", "pool.launch_delay"),
-    *("pool.step_timeout", "pool.on_failure", "pool.max_restarts"),
+    *("pool.step_timeout", "pool.on_failure", "pool.max_restarts", "pool.max_worker_memory"),
 )
 _UNSET = object()
 
@@ -66,14 +66,14 @@ def differences(stored: Any, given: Any, key: str = "") -> Iterator[tuple[str, s
     """The dotted keys where two encoded configs differ, with both values."""
     if key in FREE_KEYS:
         return
-    tables = [{} if value is _UNSET or value is None else value for value in (stored, given)]
-    if all(isinstance(table, Mapping) for table in tables) and any(tables):
+    tables: list[Any] = [{} if value is _UNSET else value for value in (stored, given)]
+    if all(isinstance(table, Mapping) for table in tables):
         for name in tables[0] | tables[1]:
-            pair = (table.get(name, _UNSET) for table in tables)
-            yield from differences(*pair, key=f"{key}.{name}" if key else name)  # type: ignore[misc]
+            old, new = (table.get(name, _UNSET) for table in tables)
+            yield from differences(old, new, f"{key}.{name}" if key else name)
     elif stored != given:
         yield key, _shown(stored), _shown(given)
 
 
 def _shown(value: Any) -> str:
-    return "no such key" if value is _UNSET else msgspec.json.encode(value).decode()
+    return "no such key" if value is _UNSET else f"{msgspec.json.encode(value).decode():.200}"

@@ -76,7 +76,7 @@ def from_arrow(column: pa.Array, form: Form) -> Tree:
         flat = column.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
     else:
         flat = np.frombuffer(column.buffers()[1], dtype, len(column))
-    return np.require(flat, requirements="WA").reshape(shape)
+    return np.require(flat, requirements=["WRITEABLE", "ALIGNED"]).reshape(shape)
 
 
 def _struct(

@@ -14,7 +14,7 @@ from rollout.dataset.manifest import Block
 _MAGIC = b"ARROW1\0\0"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _BLOCK = struct.Struct("<qi4xq")  # `Block` in Arrow's File.fbs
-_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False, allow_64bit=True)
+_OPTIONS = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False, allow_64bit=True)
 
 
 def split(batch: pa.RecordBatch) -> tuple[bytes, pa.Buffer]:

@@ -45,7 +45,7 @@ class Dataset:
         return f"<Dataset of {len(self)} transitions in {self.path}>"
 
     def __iter__(self) -> Iterator[Any]:
-        for _, by_role in self._read(_rollout, self.roles or [None]):
+        for _, by_role in self._read(_rollout, [role.name for role in self.manifest.roles]):
             yield by_role.get(None, by_role)
 
     @property
@@ -92,7 +92,7 @@ class Dataset:
         return (PartReader(self.path, part) for part in self.manifest.parts)
 
     def _only(self, role: str | None) -> list[str | None]:
-        if role not in (self.roles or [None]):
+        if role not in self.roles and (self.roles or role is not None):
             expected = f"one of the roles {self.roles}" if self.roles else "no role"
             raise ValueError(f"expected {expected}, found {role!r}")
         return [role]

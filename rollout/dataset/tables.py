@@ -13,7 +13,7 @@ import pyarrow as pa
 from rollout.batch import Infos
 from rollout.dataset.columns import Column, from_arrow, json_column, to_arrow
 from rollout.dataset.errors import DatasetError, DatasetWarning
-from rollout.dataset.values import Encoder
+from rollout.dataset.values import Encoder, StandIn
 from rollout.transitions import Episodes, Rollout, Tails
 
 TABLES = ("steps", "tails", "episodes")
@@ -85,7 +85,7 @@ def to_rollout(
 
 def to_episodes(batch: pa.RecordBatch) -> Episodes:
     columns = _columns(batch)
-    return Episodes(**columns | {"infos": Infos.of(columns["infos"])})
+    return Episodes(infos=Infos.of(columns.pop("infos")), **columns)
 
 
 def _columns(batch: pa.RecordBatch) -> dict[str, Any]:
@@ -100,5 +100,13 @@ def _note(stand_ins: dict[tuple[str, str], None], column: str, kind: str) -> Non
 def _infos_column(blobs: list[bytes], encode: Encoder) -> Column:
     """Most infos are empty or alike, so each distinct one is converted once."""
     distinct = {blob: at for at, blob in enumerate(dict.fromkeys(blobs))}
-    texts, form = json_column(Infos(list(distinct)), encode)
+    texts, form = json_column((_info(blob, encode) for blob in distinct), encode)
     return texts.take(np.fromiter(map(distinct.get, blobs), np.int64)), form
+
+
+def _info(blob: bytes, encode: Encoder) -> dict[str, Any]:
+    try:
+        return Infos([blob])[0]
+    except Exception as error:  # it holds an object that only its worker can unpickle
+        encode.on_stand_in("dict that cannot be unpickled")
+        return {"unreadable": StandIn("builtins.dict", repr(error))}

@@ -34,7 +34,7 @@ class Encoder:
     """Turns values into what JSON holds. `on_stand_in` hears of each type that it cannot keep."""
 
     def __init__(self, on_stand_in: Callable[[str], None]) -> None:
-        self._on_stand_in = on_stand_in
+        self.on_stand_in = on_stand_in
         self._parents: list[int] = []
 
     def __call__(self, value: Any) -> Any:
@@ -92,7 +92,7 @@ class Encoder:
         return self._stand_in(value, "...")
 
     def _stand_in(self, value: Any, contents: Any) -> Any:
-        self._on_stand_in(_name(value))
+        self.on_stand_in(_name(value))
         return {"$standin": [_name(value), contents]}
 
 

@@ -66,7 +66,7 @@ class Writer:
         self._checked: dict[str | None, tuple[Any, Any]] = {}  # the latest spaces, by role
         self._queue: deque[Write] = deque()
         self._changed = threading.Condition()
-        self._closing = False
+        self._closing = self._abandoned = False
         self._failure: BaseException | None = None
         self._failure_reported = False
         self._pid = os.getpid()
@@ -124,8 +124,6 @@ class Writer:
         # A first run that fails before its first write must not stand in the way of the next try.
         self._abandoned = kind is not None and self.run_number == 0 and not self._roles
         self.close()
-
-    _abandoned = False
 
     def _has_room(self) -> bool:
         queued = sum(snapshot.nbytes for write in self._queue for _, snapshot in write)
