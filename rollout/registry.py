@@ -17,6 +17,9 @@ def export() -> list[Entry]:
     entries: list[Entry] = []
     for spec in sys.modules["gymnasium"].registry.values():
         naming = {key: getattr(spec, key) for key in _NAMING}
+        if "payload" in vars(spec):  # this process was itself given it, and has not used it
+            entries.append((naming, vars(spec)["payload"]))
+            continue
         try:
             entries.append((naming, cloudpickle.dumps(spec)))
         except Exception as error:  # matters only if a worker makes this env
