@@ -63,12 +63,14 @@ cdef class Lane:
     cdef list groups
     cdef list owed  # flights, oldest first
     cdef list lent  # records that still occupy the ring, oldest first
+    cdef size_t outgoing  # bytes of the commands being prepared
     cdef Buffer roles  # the pool's number for each of the worker's
     cdef public bint halted  # its worker failed: land nothing until it is gone
     cdef public object damage  # the CorruptRecord that halted it
     cdef public bint deaf  # its rings are damaged, so nothing in them counts
     cdef readonly uint64_t process_steps, busy_ns
 
+    cdef int make_room(self) except -1
     cdef Flight launch(self, Group group)
     cdef Flight land(self, int32_t* seats)
     cdef int check(self, Flight flight, Record record) except -1

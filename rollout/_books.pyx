@@ -124,6 +124,10 @@ cdef class Lane:
         self.halted = True
         self.channel.close()
 
+    cdef int make_room(self) except -1:
+        self.channel.commands.size = 0
+        return self.channel.commands.grow(self.outgoing)
+
     cdef Flight launch(self, Group group):
         group.draft.publish(self.channel.commands, ITEMS, 0)
         cdef Flight flight = new_flight(group.books)

@@ -1,6 +1,7 @@
 """Slots with many rows: an env with several agents, and a host of several envs."""
 
 cimport cython
+cimport numpy as cnp
 from libc.stdint cimport uint32_t
 
 from rollout._bytes cimport Cursor, put, put_count
@@ -13,6 +14,8 @@ import numpy as np
 from rollout import fit
 from rollout._values import dump
 from rollout.errors import Misfit
+
+cnp.import_array()
 
 cdef Layout rewards_layout = Tensor(np.float64, ()), flags_layout = Tensor(np.bool_, ())
 
@@ -166,9 +169,12 @@ cdef class HostSlot(Slot):
         """Step the host once. True if any of its envs can act afterwards."""
         observations, rewards, terminated, truncated, infos, finals = self.driver.step(actions)
         observations = self.conform(self.role.observations, observations, "observation")
-        cdef const double[::1] reward = self.conform(rewards_layout, rewards, "reward")
-        cdef const unsigned char[::1] ended = self.conform(flags_layout, terminated, "terminated")
-        cdef const unsigned char[::1] cut = self.conform(flags_layout, truncated, "truncated")
+        rewards = self.conform(rewards_layout, rewards, "reward")
+        terminated = self.conform(flags_layout, terminated, "terminated")
+        truncated = self.conform(flags_layout, truncated, "truncated")
+        cdef double* reward = <double*>cnp.PyArray_DATA(rewards)
+        cdef char* ended = cnp.PyArray_BYTES(terminated)
+        cdef char* cut = cnp.PyArray_BYTES(truncated)
         cdef Py_ssize_t env
         cdef Life life
         cdef Item* item

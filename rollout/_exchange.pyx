@@ -15,7 +15,7 @@ from rollout._outbox cimport Outbox
 from rollout._pace cimport Pace
 from rollout._record cimport ALIVE, DO_RESET, DO_SET_STATE, PARKED, RESET, Record
 from rollout._shm cimport Doorbell
-from rollout._sys cimport now_ns, sched_yield
+from rollout._sys cimport now_ns, poll_again
 
 from collections.abc import Mapping
 
@@ -46,7 +46,7 @@ cdef class Exchange:
     cdef Outbox outbox
     cdef int32_t seats
     cdef bint lock_step
-    cdef int64_t next_check
+    cdef int64_t next_check, rest_until
     cdef unsigned long thread
     cdef int depth
 
@@ -126,15 +126,16 @@ cdef class Exchange:
     def ask(self, bint lock_step):
         """Start on the next batch. True if it is complete, at once or after a short poll."""
         cdef int64_t now = now_ns(), deadline = now + self.pace.spin_ns()
+        cdef bint patient
         if not self.flights:
             raise UsageError("nothing is in flight: send() actions or reset() before this recv()")
         self.pace.ask(now)
         self.lock_step = lock_step
         while self.missing():
-            if self.attention or now_ns() >= deadline:
-                return False
             with nogil:
-                sched_yield()
+                patient = not self.attention and poll_again(deadline, &self.rest_until)
+            if not patient:
+                return False
         return not self.attention
 
     cpdef Py_ssize_t missing(self) except -1:
@@ -200,7 +201,7 @@ cdef class Exchange:
     @delivered.setter
     def delivered(self, Delivery delivery not None):
         if delivery.flights is not None:
-            self.pace.deliver(len(delivery.flights), delivery.rows)
+            self.pace.deliver(delivery.rows)
             delivery.commit()
             self.forget_gone()
         self.last = delivery.books
@@ -270,6 +271,8 @@ cdef class Exchange:
 
     def remove(self, list books not None):
         """End these envs' lives, after what is in flight for them."""
+        if not books:
+            return
         cdef Flight flight = new_flight(books)
         cdef Book book
         cdef Py_ssize_t index

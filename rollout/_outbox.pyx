@@ -6,6 +6,7 @@ from rollout._books cimport Book, Group
 from rollout._bytes cimport Buffer, extend
 from rollout._layout cimport Layout
 from rollout._record cimport ALIVE, DO_STEP, Draft, Item
+from rollout._shm cimport RECORD_OVERHEAD
 
 from rollout.errors import Misfit, UsageError
 from rollout.tree import leaves
@@ -88,6 +89,11 @@ cdef class Outbox:
     cdef int launch(self, list flights) except -1:
         cdef Group group
         for group in self.groups:
+            group.lane.outgoing += group.draft.out.size + group.draft.items.size + RECORD_OVERHEAD
+        # Growing a ring can fail or be interrupted, so it must not come between two launches.
+        for group in self.groups:
+            group.lane.make_room()
+        for group in self.groups:
             flights.append(group.lane.launch(group))
         # Only now: a worker that wakes may take our CPU.
         for group in self.groups:
@@ -97,6 +103,7 @@ cdef class Outbox:
     cdef void discard(self) noexcept:
         for group in self.groups:
             (<Group>group).books = None
+            (<Group>group).lane.outgoing = 0
         self.groups.clear()
 
 

@@ -1,16 +1,20 @@
 """Chooses how many process steps to gather, from what the policy and the envs have cost."""
 
 cimport cython
+from libc.math cimport sqrt
 from libc.stdint cimport INT64_MAX, int64_t
 
-from rollout._sys cimport now_ns
+from rollout._sys cimport now_ns, thread_cpu_ns
 
-cdef double WAKE_NS = 10_000  # what a batch costs beyond the caller's own code
+cdef double WAKE_NS = 8_000  # what a batch costs beyond the caller's own code
 
 
 cdef inline double track(double typical, double sample) noexcept:
-    """A running mean that one long pause, such as a learner's update, hardly moves."""
-    return typical + (min(sample, 4 * typical) - typical) / 16 if typical else sample + 1
+    """A running mean that a long pause, such as a learner's update, hardly moves.
+
+    It starts from next to nothing, so the slow first calls of a policy or env leave no mark.
+    """
+    return typical + (min(sample, 4 * typical + 1000) - typical) / 8
 
 
 @cython.final
@@ -19,36 +23,56 @@ cdef class Pace:
         if self.delivered_at:
             self.away_ns = track(self.away_ns, now - self.delivered_at)
             self.caller_ns += now - self.delivered_at
-        self.delivered_at = 0
+        if self.delivered_cpu:
+            self.away_cpu_ns = min(thread_cpu_ns() - self.delivered_cpu, self.away_ns)
+        self.delivered_at = self.delivered_cpu = 0
         self.asked_at = now
 
-    cdef void deliver(self, Py_ssize_t process_steps, Py_ssize_t rows) noexcept:
+    cdef void deliver(self, Py_ssize_t rows) noexcept:
         self.delivered_at = now_ns()
         self.waiting_ns += self.delivered_at - self.asked_at
         self.batches += 1
-        self.process_steps += process_steps
         self.rows += rows
+        if self.batches % 16 == 1:  # this clock is a system call
+            self.delivered_cpu = thread_cpu_ns()
 
     cdef void land(self, double busy_ns) noexcept:
         self.step_ns = track(self.step_ns, busy_ns)
+
+    cdef double round_ns(self) noexcept:
+        """For a worker to step all its envs once."""
+        return self.step_ns * self.groups / max(self.workers, 1) + 1
+
+    cdef bint prefers_lock_step(self) noexcept:
+        """Whether one call of the policy per round, with workers idle, delays less than two."""
+        cdef double delay = max(0, 2 * self.away_ns - self.round_ns())
+        if self.workers >= self.cpus:  # the caller takes its time from a worker, and not evenly
+            delay += 3 * self.away_cpu_ns / self.workers
+        return delay > self.away_ns > max(WAKE_NS, self.round_ns() / 16)
 
     cpdef Py_ssize_t minimum(self) noexcept:
         cdef Py_ssize_t half = (self.groups + 1) // 2
         if self.fixed:
             return self.fixed
-        if self.ordered or not self.step_ns or not self.workers:
+        if self.ordered or not self.batches:
             return half
-        if self.away_ns > self.step_ns * self.groups / self.workers:
-            return self.groups  # one call of the policy costs more than a step of every env
-        # Enough for the caller's share of the time to be small, but leave the workers some work.
-        return max(1, <Py_ssize_t>min(half, 4 * (self.away_ns + WAKE_NS) * self.workers / self.step_ns))
+        if self.prefers_lock_step():
+            return self.groups
+        # Enough to keep the caller's share of the time to 1/64. But a worker with one group idles
+        # while it waits for the others, so there the two losses are balanced.
+        cdef double enough = (self.away_ns + WAKE_NS) * self.groups / self.round_ns()
+        if self.groups > self.workers:
+            enough *= 64
+        else:
+            enough = sqrt(2 * enough * self.groups / max(self.cpus, 1))
+        return max(1, <Py_ssize_t>min(half, enough))
 
     cdef int64_t patience_ends(self) noexcept:
         """When the automatic minimum stops waiting for stragglers."""
         if self.fixed or self.ordered:
             return INT64_MAX
-        return self.asked_at + <int64_t>max(5e6, 2 * self.away_ns)
+        return self.asked_at + <int64_t>(1.25 * self.round_ns() + self.away_ns + 200_000)
 
     cdef int64_t spin_ns(self) noexcept:
-        """How long the caller polls before it sleeps."""
-        return 100_000 if self.step_ns < 30_000 else 0
+        """How long the caller polls before it sleeps: worth it only for short waits."""
+        return 300_000 if self.round_ns() < 250_000 else 0

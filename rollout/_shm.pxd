@@ -8,6 +8,7 @@ cdef enum:
     HOME_ORDER = 16  # a ring starts with 2**16 bytes
     MAX_ORDER = 34
     RINGS = 3
+    RECORD_OVERHEAD = 32  # at most, for its link and padding
 
 
 # A word with one writer, 128 bytes from the next, since CPUs fetch cache lines in pairs.
@@ -76,6 +77,7 @@ cdef class Channel:
     cdef Mapping mapping
     cdef readonly int segment, annex
     cdef readonly Ring commands, results, replies
+    cdef int64_t rest_until
 
     cpdef wake(self)
     cpdef bint wait(self, int64_t spin_ns, int64_t sleep_ns) except -1

@@ -13,9 +13,9 @@ from rollout._sys cimport (
     increment,
     load_acquire,
     now_ns,
+    poll_again,
     replace_if,
     ring_bell,
-    sched_yield,
     sleep_on,
     store_release,
     swap,
@@ -230,8 +230,8 @@ cdef class Channel:
             return True
         with nogil:
             deadline = now_ns() + spin_ns
-            while not self.commands.available() and now_ns() < deadline:
-                sched_yield()
+            while not self.commands.available() and poll_again(deadline, &self.rest_until):
+                pass
             if not self.commands.available():
                 store_release(&self.control.asleep.value, 1)
                 full_fence()  # pairs with wake(): one of us sees the other's store

@@ -17,11 +17,13 @@
 #define replace_if(at, old, value) __sync_bool_compare_and_swap(at, old, value)
 #define full_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 
-static inline int64_t now_ns(void) {
+static inline int64_t read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
+#define now_ns() read_clock(CLOCK_MONOTONIC)
+#define thread_cpu_ns() read_clock(CLOCK_THREAD_CPUTIME_ID)
 
 /* Sleeps while *word is 1. Returns early on a signal. */
 static inline void sleep_on(uint64_t *word, int64_t timeout_ns) {

@@ -9,6 +9,7 @@ cdef extern from "_sys.h" nogil:
     bint replace_if(uint64_t* at, uint64_t old, uint64_t value)
     void full_fence()
     int64_t now_ns()
+    int64_t thread_cpu_ns()
     void sleep_on(uint64_t* word, int64_t timeout_ns)
     void wake_on(uint64_t* word)
     int open_memory_file()
@@ -19,3 +20,19 @@ cdef extern from "_sys.h" nogil:
 
 cdef extern from "<sched.h>" nogil:
     int sched_yield()
+
+
+cdef inline bint poll_again(int64_t deadline, int64_t* rest_until) noexcept nogil:
+    """Let others run for a moment. False when it is time to sleep instead.
+
+    A yield to a busy stranger loses a whole time slice, where a sleeper would be woken at once.
+    So after a long yield we do not poll for a while.
+    """
+    cdef int64_t lost, now = now_ns()
+    if now >= deadline or now < rest_until[0]:
+        return False
+    sched_yield()
+    lost = now_ns() - now
+    if lost > 1_500_000:
+        rest_until[0] = now + lost + min(8 * lost, 50_000_000)
+    return True

@@ -1,40 +1,24 @@
 """What `Pool.recv` returns: who must act now, and what the earlier actions led to."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from numbers import Real
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from rollout import tree
 from rollout._delivery import Delivery
 from rollout._rows import Rows
+from rollout._table import OverRows, lazy
 from rollout._values import dump, load, load_dicts, pick
 
-T = TypeVar("T")
+T = TypeVar("T", bound="Table")
 REQUIRED: Any = object()  # as a default: the key must be there
 
 
-class lazy(Generic[T]):
-    """An attribute that is built on first use. Unlike `cached_property`, it takes no lock."""
-
-    def __init__(self, build: Callable[[Any], T]) -> None:
-        self._build = build
-        self.__doc__ = build.__doc__
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        value = self._build(instance)
-        setattr(instance, self._name, value)
-        return value
-
-
-def _column(name: str) -> lazy[np.ndarray]:
+def _column(name: str) -> "lazy[np.ndarray]":
     return lazy(lambda table: table._rows.column(name))
 
 
@@ -93,36 +77,29 @@ class Metric(NamedTuple):
     max: float
 
 
-class Table:
+class Table(OverRows):
     """Columns that have a row each, built from the workers' records when first asked for."""
 
-    _rows: Rows
     env_id = _column("env_id")
     agent = _column("agent")
     life = _column("life")
     step = _column("step")
 
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-
     @classmethod
     def of(cls: type[T], **columns: Any) -> T:
         """A table of ready-made columns."""
-        table = object.__new__(cls)
-        vars(table).update(columns, _rows=range(len(columns["env_id"])))
+        table = cls.__new__(cls)
+        table._rows = range(len(columns["env_id"]))
+        vars(table).update(columns)
         return table
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} rows>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        if not isinstance(self._rows, Rows):
-            return vars(self)
-        names = [name for name in dir(self) if not name.startswith("_") and name != "of"]
-        return {name: getattr(self, name) for name in names} | {"_rows": range(len(self))}
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = dir(self) if isinstance(self._rows, Rows) else vars(self)
+        columns = {name: getattr(self, name) for name in names if name[0] != "_" and name != "of"}
+        return partial(self.of, **columns), ()
 
     @lazy
     def infos(self) -> Infos:

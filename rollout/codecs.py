@@ -60,4 +60,5 @@ def _name(kind: type) -> bytes:
 
 
 def _checksum(body: bytes) -> bytes:
-    return zlib.crc32(body).to_bytes(4, "little")
+    # Starting from 1, so that zeroed memory does not pass.
+    return zlib.crc32(body, 1).to_bytes(4, "little")

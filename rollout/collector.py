@@ -1,5 +1,6 @@
 """`Collector`: runs a policy on a pool, and stores what happens."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -115,8 +116,13 @@ class Collector:
         finished, self._finished = self._finished, None
         return finished
 
-    def evaluate(self, episodes: int, seed: Seed = None) -> Any:
-        """`Episodes` for that many whole env episodes. Every env is reset before and after."""
+    def evaluate(
+        self, episodes: int, seed: Seed = None, *, watch: Callable[[Any], object] | None = None
+    ) -> Any:
+        """`Episodes` for that many whole env episodes. Every env is reset before and after.
+
+        `watch` is given the result so far twice a second, and once more if the call is interrupted.
+        """
         episodes = count("episodes", episodes)
         if self._finished is not None or self._count("opened"):
             raise UsageError("an interrupted collect() still holds rows: flush() them first")
@@ -124,21 +130,33 @@ class Collector:
         with self._session() as deferral:
             self._need_envs()
             self.pool.reset(seed=seed)
+            evaluation = Evaluation(self._exchange.books, episodes)
             try:
-                self._settle(deferral)
-                evaluation = Evaluation(self._exchange.books, episodes)
-                self._exchange.horizon = _NO_HORIZON
-                batches = self._waiting()
-                while self._act(batches, deferral) or self._exchange.in_flight:
-                    batches = self._receive(deferral)
-                    if evaluation.add(batches):
-                        batches = self._waiting()
+                self._evaluate(deferral, evaluation, watch)
+            except BaseException:
+                if watch is not None:
+                    watch(self._episodes(evaluation))
+                raise
             finally:
-                for book in self._exchange.books.values():
-                    book.held = False
+                evaluation.release()
                 if self._exchange.refusal is None:
                     self.pool.reset()
             self._settle(deferral)
+        return self._episodes(evaluation)
+
+    def _evaluate(self, deferral: Deferral, evaluation: Evaluation, watch: Any) -> None:
+        self._settle(deferral)
+        self._exchange.horizon = _NO_HORIZON
+        batches, shown_at = self._waiting(), time.monotonic()
+        while self._act(batches, deferral) or self._exchange.in_flight:
+            batches = self._receive(deferral)
+            if evaluation.add(batches):
+                batches = self._waiting()
+            if watch is not None and time.monotonic() - shown_at > 0.5:
+                watch(self._episodes(evaluation))
+                shown_at = time.monotonic()
+
+    def _episodes(self, evaluation: Evaluation) -> Any:
         return self._result({r: evaluation.episodes(r) for r in self._roles if self._records(r)})
 
     def _collect(self, deferral: Deferral, horizon: int, rows: int | None) -> None:

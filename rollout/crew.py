@@ -13,6 +13,7 @@ from rollout.errors import RestartWarning, UsageError, WorkerFailure
 from rollout.interrupts import Deferral
 from rollout.member import Member, Post, combined
 from rollout.messages import Packed
+from rollout.placement import Placement
 from rollout.replies import hear_replies
 from rollout.roles import Roles
 from rollout.selector import Selector
@@ -29,12 +30,12 @@ class Crew:
         self.exchange.roles = [] if settings.has_roles else None
         self.roles = Roles(self.exchange)
         self.posts: list[Post] = []
-        self.attributes: dict[Book, dict[str, Packed]] = {}
         self.restarts = self.recycles = 0
         members: dict[Lane, Member] = {}
         self._members = members
         self.calls = Calls(lambda book: members[book.lane])
         self._watch = Watch(settings.step_timeout)
+        self._placement = Placement()
         self._selector = Selector(self.exchange)
         if settings.inline:
             self._selector.run_inline = self._run_inline
@@ -158,6 +159,9 @@ class Crew:
             if member.post.members == [member] and member.exceeds(self.settings.max_worker_memory):
                 self._recycle(member)
         self._watch.check(awaited)
+        self._placement.update(
+            [m.process.pid for m in self._members.values() if m.ready and not m.ended]
+        )
 
     def _recycle(self, member: Member) -> None:
         """Start a successor, which takes over each env at the end of its episode."""

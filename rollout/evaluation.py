@@ -60,6 +60,10 @@ class Evaluation:
         ]
         return Episodes(*columns, Infos([entry[-1] for entry in entries]))  # type: ignore[call-arg]
 
+    def release(self) -> None:
+        for book in self._books.values():
+            book.held = False
+
     def _hold_if_done(self, env_id: int) -> bool:
         book = self._books[env_id]
         book.held = all(self._counted[each] >= self._wanted[each] for each in book.env_ids)

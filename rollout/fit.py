@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,24 @@ def describe(value: Any) -> str:
 
 def cast(value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
     """A contiguous array of this dtype and shape that has the same values, or a `Misfit`."""
-    expected = f"expected {dtype} of shape {shape}"
+    try:
+        return _cast(value, dtype, shape)
+    except Misfit as misfit:
+        raise Misfit(f"expected {dtype} of shape {shape}, {misfit}") from None
+
+
+def _cast(value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
     try:
         array = as_array(value)
     except (TypeError, ValueError) as error:
-        raise Misfit(f"{expected}, found {describe(value)} ({error})") from None
+        raise Misfit(f"found {describe(value)} ({error})") from None
     if array.shape == (0,) and shape[:1] == (0,):
         return np.empty(shape, dtype)
     if array.dtype.kind not in "biuf":
-        raise Misfit(f"{expected}, found {describe(value)}")
+        raise Misfit(f"found {describe(value)}")
     if array.shape != shape:
-        raise Misfit(f"{expected}, found {array.dtype} of shape {array.shape}")
-    if array.dtype == dtype or array.dtype.kind == "b":
+        raise Misfit(f"found {array.dtype} of shape {array.shape}")
+    if _always_holds(dtype, array.dtype):
         return np.asarray(array, dtype, order="C")
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
@@ -44,8 +51,15 @@ def cast(value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         # The first test sees a changed sign, the second a rounded integer.
         changed = (result != array) | (result.astype(array.dtype) != array)
     if changed.any():
-        raise Misfit(f"{expected}, found {array[changed][0]}, which {dtype} cannot hold")
+        raise Misfit(f"found {array[changed][0]}, which {dtype} cannot hold")
     return result
+
+
+@cache
+def _always_holds(target: np.dtype, source: np.dtype) -> bool:
+    # NumPy calls int64 to float64 safe, but it rounds.
+    rounds = source.kind in "iu" and target.kind == "f" and source.itemsize == 8
+    return np.can_cast(source, target) and not rounds
 
 
 def fields(value: Any, keys: tuple[Any, ...], as_tuple: bool) -> list[Any]:

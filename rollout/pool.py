@@ -69,7 +69,8 @@ class Pool:
         max_worker_memory: int | None = None,
         first_env_id: int = 0,
     ) -> None:
-        workers = usable_cpus() if num_workers is None else num_workers
+        cpus = usable_cpus()
+        workers = cpus if num_workers is None else num_workers
         workers = count("num_workers", workers, 0, MAX_WORKERS)
         if on_failure not in ("raise", "restart"):
             raise ValueError(
@@ -102,12 +103,14 @@ class Pool:
             max_worker_memory=max_worker_memory,
         )
         self._default_factory = factories[-1]
-        self._crew = Crew(settings)
-        self._finalizer = weakref.finalize(self, self._crew.close)
+        with Deferral():
+            self._crew = Crew(settings)
+            weakref.finalize(self, self._crew.close)
         self._exchange = self._crew.exchange
         self._roster = Roster(self._crew, first_env_id)
         try:
             self._exchange.pace.ordered = bool(ordered)
+            self._exchange.pace.cpus = cpus
             self.min_process_steps = min_process_steps
             shares = np.array_split(np.arange(num_envs), min(max(workers, 1), num_envs))
             self._roster.add([[factories[index] for index in share] for share in shares])
@@ -115,7 +118,7 @@ class Pool:
                 self._roster.start()
                 self._crew.wait_while(lambda: any(lane.in_flight for lane in self._exchange.lanes))
         except BaseException:
-            self._finalizer()
+            self._crew.close()
             raise
         self._built_at = time.monotonic()
 
@@ -152,6 +155,13 @@ class Pool:
             exchange[None if env_ids is None else self._ids(env_ids)] = actions
         finally:
             exchange.busy = False
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether all that is in flight lands within `timeout`. `recv` still delivers it."""
+        with self._exclusive():
+            exchange, timeout = self._exchange, seconds("timeout", timeout)
+            self._roster.start()
+            return exchange.ask(True) or self._crew.wait(exchange.missing, timeout)
 
     def waiting(self) -> Any:
         """A batch of all envs that wait for an action, in env order. `send` then answers it."""
@@ -211,11 +221,7 @@ class Pool:
         job = self._job(
             partial(attributes.on_env, partial(attributes.set_attr, path=name, value=value))
         )
-        self._call([job], ids).result()
-        for env_id in ids:
-            settings = self._crew.attributes.setdefault(self._exchange.books[env_id], {})
-            settings.pop(name, None)  # so that they are set again in the order of their last change
-            settings[name] = job
+        self._call([job], ids, attribute=name).result()
 
     def render(self, env_ids: EnvIds = None) -> list[Any]:
         return self._call([self._job(operator.methodcaller("render"))], self._ids(env_ids)).result()
@@ -236,15 +242,24 @@ class Pool:
                 factories = self._factories(env, total)
             return self._roster.add([factories[at : at + size] for at in range(0, total, size)])
 
-    def remove_workers(self, n: int) -> list[int]:
-        """End the newest `n` workers, whose last outcomes are still delivered. Returns their ids."""
+    def remove_workers(self, n: int | None = None, *, env_ids: EnvIds = None) -> list[int]:
+        """End the newest `n` workers, or those of these envs. Returns the ids of all their envs.
+
+        Their last outcomes are still delivered.
+        """
         with self._exclusive():
-            return self._roster.remove(count("n", n, 1, self.num_workers))
+            if (n is None) == (env_ids is None):
+                raise TypeError("expected either n or env_ids")
+            posts = self._crew.posts
+            if env_ids is None:
+                return self._roster.remove(posts[-count("n", n, 1, len(posts)) :])
+            books = {self._exchange.book(env_id) for env_id in self._ids(env_ids)}
+            return self._roster.remove([post for post in posts if not books.isdisjoint(post.books)])
 
     def close(self) -> None:
         """Close every env and end the workers, in bounded time. Raises what an env's close() did."""
         self._exchange.check_thread()
-        if errors := self._finalizer():
+        if errors := self._crew.close():
             raise combined(errors)
 
     def __enter__(self) -> "Pool":
@@ -254,7 +269,7 @@ class Pool:
         if kind is None:
             self.close()
         else:
-            self._finalizer()  # an error in closing must not hide the first
+            self._crew.close()  # an error in closing must not hide the first
 
     # Looking at the pool
 
@@ -355,7 +370,7 @@ class Pool:
     def _job(self, function: Job) -> Packed:
         return _packed(Packed, function, "the function")
 
-    def _call(self, jobs: list[Packed], ids: list[int]) -> Pending:
+    def _call(self, jobs: list[Packed], ids: list[int], attribute: str | None = None) -> Pending:
         """Run one job for all `ids`, or one for each. A host runs its first env's, once."""
         with self._exclusive(), Deferral():
             books = [self._exchange.book(env_id) for env_id in ids]
@@ -363,7 +378,8 @@ class Pool:
             for book, job in zip(books, jobs * len(ids) if len(jobs) == 1 else jobs, strict=True):
                 if chosen.setdefault(book, job) is not job and not book.hosted:
                     raise UsageError(f"env {book.env_id} is listed twice")
-            return Pending(self._crew.call(list(chosen.items())), books, self._wait_while)
+            tally = self._crew.call(list(chosen.items()), attribute)
+            return Pending(tally, books, self._wait_while)
 
     def _wait_while(self, unfinished: Callable[[], object], timeout: float | None) -> bool:
         with self._exclusive():

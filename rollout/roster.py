@@ -37,9 +37,8 @@ class Roster:
             raise
         return [env_id for post in posts for env_id in post.env_ids()]
 
-    def remove(self, count: int) -> list[int]:
+    def remove(self, posts: list[Post]) -> list[int]:
         crew = self._crew
-        posts = crew.posts[-count:]
         crew.wait_while(
             lambda: any(
                 member.lane.in_flight or member.replace or crew.calls.awaits(member)

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rollout import tree
-from rollout.batch import Batch, Infos, lazy
+from rollout._table import lazy
+from rollout.batch import Batch, Infos
 
 C = TypeVar("C", bound="Columns")
 

@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import time
 
 import numpy as np
@@ -34,7 +35,7 @@ def held():
     for entry in os.scandir("/proc/self/fd"):
         if (target := os.readlink(entry.path)).startswith(OUR_DESCRIPTORS):
             found.add(f"descriptor {entry.name} {target}")
-    return found | {f"/dev/shm/{name}" for name in os.listdir("/dev/shm")}
+    return found | {name for name in os.listdir("/dev/shm") if re.fullmatch("[a-z]+", name)}
 
 
 def is_helper(process):

@@ -10,6 +10,8 @@ class Driver:
 
     #: Whether a reward that is no number travels as an object, instead of being an error.
     object_rewards = False
+    #: The pool's setting, there before the first reset.
+    autoreset = True
 
     def __init__(self, env: Any) -> None:
         self.env = env  # what `probe`, `apply` and `get_attr` see

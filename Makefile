@@ -1,0 +1,45 @@
+# Every target sets up the virtualenv that it needs.
+PYTHON ?= python3
+# entity-gym and RocketSim need Python 3.10 and NumPy 1, so their tests have an environment apart.
+PYTHON_3_10 ?= python3.10
+
+SOURCES := setup.py pyproject.toml $(wildcard rollout/*.pyx rollout/*.pxd rollout/*.h)
+STUBBED := $(subst /,.,$(basename $(wildcard rollout/*.pyx)))
+CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,transport spaces infos pool collector))
+
+.PHONY: run test test-numpy1 lint bench sanitize
+
+run: .venv/built
+	.venv/bin/rollout collect examples/cartpole.toml
+
+test: .venv/tools
+	.venv/bin/python -m pytest
+
+test-numpy1: .venv-numpy1/built
+	.venv-numpy1/bin/python -m pytest tests/numpy1 $(CORE_TESTS)
+
+lint: .venv/tools
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/cython-lint rollout/*.pyx rollout/*.pxd
+	.venv/bin/mypy
+	.venv/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml $(STUBBED)
+
+bench:
+	bench/run
+
+.venv/built: $(SOURCES)
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/tools: .venv/built $(wildcard tests/requirements*.txt)
+	.venv/bin/pip install --quiet -r tests/requirements.txt
+	.venv/bin/pip install --quiet --no-deps -r tests/requirements-no-deps.txt
+	touch $@
+
+.venv-numpy1/built: $(SOURCES) $(wildcard tests/numpy1/requirements*.txt)
+	$(PYTHON_3_10) -m venv .venv-numpy1
+	.venv-numpy1/bin/pip install --quiet --editable . -r tests/numpy1/requirements.txt
+	.venv-numpy1/bin/pip install --quiet --no-deps -r tests/numpy1/requirements-no-deps.txt
+	touch $@

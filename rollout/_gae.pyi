@@ -1,0 +1,3 @@
+import numpy as np
+
+def accumulate(deltas: np.ndarray, next_row: np.ndarray, decay: float) -> None: ...
