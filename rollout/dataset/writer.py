@@ -3,6 +3,7 @@
 import atexit
 import fcntl
 import os
+import shutil
 import threading
 import time
 from collections import deque
@@ -59,7 +60,8 @@ class Writer:
         except OSError as error:
             raise DatasetError(f"cannot write a dataset in {self.path}: {error}") from error
         with suppress(OSError):  # a disk that is nearly full is still worth writing to
-            os.posix_fallocate(self._lock.fileno(), 0, RESERVE_BYTES)
+            reserve = min(RESERVE_BYTES, shutil.disk_usage(self.path).free // 8)
+            os.posix_fallocate(self._lock.fileno(), 0, reserve)
         self.run_number = len(self._store.manifest.runs) - 1
         self._rows = self._store.committed_rows
         self._roles = {role.name: role for role in self._store.manifest.roles}
