@@ -92,7 +92,6 @@ class Worker:
         if innermost in built and driver.env is not None:
             raise ValueError("expected the factory to build a new env, found one that is in use")
         built.add(innermost)
-        driver.autoreset = autoreset
         self._drivers.append(driver)
         self._unclosed.append(index)
         self._env_ids.append(env.env_id)
