@@ -1,8 +1,6 @@
 """`Config`: what a run's TOML file says, and how to build its pool and policy."""
 
 import os
-import random
-import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -17,6 +15,7 @@ from rollout.collector import Collector
 from rollout.errors import ConfigError
 from rollout.factories import Named, make_env, search_first
 from rollout.pool import Pool
+from rollout.seeds import seed_generators
 from rollout.settings import MAX_ENVS, MAX_WORKERS
 from rollout.tables import Table
 
@@ -201,7 +200,7 @@ class Config(Table):
         self._search_folder()
         factory = Named("policy.factory", self.policy.factory, self.policy.kwargs)
         factory.find()  # first, since it may import torch
-        _seed_generators(number)
+        seed_generators(number)
         policy = factory.call(pool.observation_space, pool.action_space)
         by_role = self.pool.roles is not None
         if not (isinstance(policy, Mapping) if by_role else callable(policy)):
@@ -227,10 +226,3 @@ def _assign(document: dict[str, Any], setting: str) -> None:
     table, _, key = tables.assign(document, setting).partition(".")
     if key in _ALTERNATIVES.get(table, ()) and document[table][key] is not None:
         document[table] |= {other: None for other in _ALTERNATIVES[table] if other != key}
-
-
-def _seed_generators(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    if "torch" in sys.modules:
-        sys.modules["torch"].manual_seed(seed)

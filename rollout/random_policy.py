@@ -13,7 +13,9 @@ from gymnasium import spaces
 
 from rollout import tree
 from rollout._random import derive, integers, reals
+from rollout.batch import Batch
 from rollout.collector import Policy
+from rollout.drivers.entity_rows import is_entity_space, random_actions
 from rollout.errors import ConfigError
 from rollout.pool import Pool
 from rollout.spaces import integer_range, layout_of
@@ -29,12 +31,20 @@ def random_policy(pool: Pool, seed: int) -> Any:
     """Uniformly random actions for `pool`: one policy or, with roles, a mapping of them."""
     if pool._exchange.roles is not None:
         return _ByRole(pool, seed)
-    return policy_for(pool.action_space, seed)
+    return policy_for(pool.observation_space, pool.action_space, seed)
 
 
-def policy_for(space: Any, seed: int) -> Policy:
-    sample = _Samplers(seed).of(space)
+def policy_for(observation_space: Any, action_space: Any, seed: int) -> Policy:
+    if is_entity_space(observation_space):  # whose observations say which actions there are
+        fractions = _Samplers(seed).of(spaces.Box(0, 1, (), np.float64))
+        return partial(_entity_actions, action_space, fractions)
+    sample = _Samplers(seed).of(action_space)
     return lambda batch: sample(derive(batch.life, batch.step))
+
+
+def _entity_actions(space: Any, fractions: Sampler, batch: Batch) -> Any:
+    keys = derive(batch.life, batch.step)
+    return random_actions(batch.obs, space, lambda rows, at: fractions(derive(keys[rows], at)))
 
 
 class _ByRole(Mapping[str, Policy]):
@@ -47,7 +57,8 @@ class _ByRole(Mapping[str, Policy]):
 
     def __getitem__(self, role: str) -> Policy:
         if role not in self._policies:
-            self._policies[role] = policy_for(self._pool.action_space[role], self._seed)
+            pair = self._pool.observation_space[role], self._pool.action_space[role]
+            self._policies[role] = policy_for(*pair, self._seed)
         return self._policies[role]
 
     def __iter__(self) -> Iterator[str]:
@@ -84,8 +95,6 @@ class _Samplers:
                 return self._text(space)
             case spaces.OneOf():
                 return self._one_of(space)
-            case ("discrete", int() | np.integer() as count):  # RLGym's
-                return self._integers(0, count - 1, (1,))
             case spaces.Space() if type(space).sample is not spaces.Space.sample:
                 seeds, own = self._integers(0, 2**32 - 1), copy.deepcopy(space)
                 return lambda keys: tree.objects(_sample(own, s) for s in seeds(keys).tolist())

@@ -1,5 +1,7 @@
 """Seeds and life ids, derived from (seed, env id, restart count)."""
 
+import random
+import sys
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -50,6 +52,14 @@ class Seeds:
             sequence = np.random.SeedSequence(self._root, spawn_key=[restarts])
             self._bases[restarts] = sequence.generate_state(3, np.uint64).tolist()
         return self._bases[restarts]
+
+
+def seed_generators(seed: int) -> None:
+    """Seed this process's global generators, with torch's if it has been imported."""
+    random.seed(seed)
+    np.random.seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
 
 
 def _checked(seed: Any) -> int | None:

@@ -1,0 +1,74 @@
+"""Where a run's time goes, and which setting would help."""
+
+from typing import Any
+
+import msgspec
+
+from rollout.config import Config
+from rollout.cpus import usable_cpus
+
+_BUSY = 0.7  # the share of time from which a part counts as the limit
+
+
+class Load(msgspec.Struct, frozen=True):
+    """Averages over some stretch of time. The shares are of the wall clock, from 0 to 1."""
+
+    batch_size: float = 0
+    workers_busy: float = 0
+    busiest_worker: float = 0
+    workers_cpu: float = 0  # a worker that is busy but uses no CPU waits for something
+    policy_busy: float = 0  # all that happens between batches: the policy, and keeping its rows
+    writer_busy: float = 0  # collection stood still for the dataset
+
+    @classmethod
+    def between(cls, before: dict[str, Any], after: dict[str, Any]) -> "Load":
+        """From two results of `Pool.stats`, each with the `steps` and `writer_seconds` so far."""
+
+        def gain(key: str) -> float:
+            return after[key] - before[key]
+
+        def share(seconds: float) -> float:
+            return min(max(seconds / gain("seconds"), 0), 1)
+
+        def shares(key: str) -> list[float]:
+            pairs = zip(before["workers"], after["workers"], strict=False)
+            return [share(new[key] - old[key]) for old, new in pairs] or [0]
+
+        busy, cpu = shares("busy_seconds"), shares("cpu_seconds")
+        return cls(
+            # The pool does not count the rows that wait over from one chunk to the next.
+            batch_size=max(gain("rows"), gain("steps")) / max(gain("batches"), 1),
+            workers_busy=sum(busy) / len(busy),
+            busiest_worker=max(busy),
+            workers_cpu=sum(cpu) / len(cpu),
+            policy_busy=share(gain("caller_seconds") - gain("writer_seconds")),
+            writer_busy=share(gain("writer_seconds")),
+        )
+
+
+def bottleneck(load: Load, config: Config, num_envs: int, num_workers: int) -> str:
+    """One line. The counts are those of the whole run, so of all actors on a cluster."""
+    pool, cluster = config.pool, config.cluster
+    actors, cpus = (cluster.actors, cluster.cpus_per_actor) if cluster else (1, usable_cpus())
+    envs, workers = num_envs // actors, num_workers // actors
+    if load.writer_busy > 0.25:
+        return "the dataset: put output.path on a faster disk, or shrink the observations"
+    if pool.num_workers == 0:
+        return "one process does everything: remove pool.num_workers = 0"
+    if load.policy_busy > max(load.workers_busy, 0.5):
+        if (pool.min_process_steps or workers) < workers:
+            return "the policy, on small batches: raise or remove pool.min_process_steps"
+        return "the policy: raise pool.num_envs for larger batches"
+    if load.workers_busy >= _BUSY:
+        also = "pool.num_envs and " if workers >= envs else ""
+        if workers < cpus:
+            return f"the envs, with CPUs to spare: raise {also}pool.num_workers to {cpus}"
+        if load.workers_cpu * workers < cpus / 3:
+            return f"the envs, which mostly wait: raise {also}pool.num_workers"
+        more = "raise cluster.actors" if cluster else "more take a larger machine or [cluster]"
+        return f"the envs, on all {cpus} CPUs: {more}"
+    if load.busiest_worker >= _BUSY and envs % workers:
+        return f"the worker with most envs: make pool.num_envs a multiple of {workers}"
+    if (pool.min_process_steps or 0) > workers:
+        return "workers wait for a full batch: lower or remove pool.min_process_steps"
+    return "workers and policy wait for each other: raise pool.num_envs"

@@ -1,0 +1,48 @@
+"""The `rollout` command; see docs/command-line.md."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from rollout.errors import ConfigError, RolloutError
+
+FAILED, MISUSED, INTERRUPTED = 1, 2, 128 + signal.SIGINT
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        status = _app()(arguments, exit_on_error=False)
+    except CycloptsError:  # which has been printed
+        return MISUSED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except RolloutError as error:
+        cause = error.__cause__ if isinstance(error.__cause__, ConfigError) else error
+        print(f"error: {cause}", file=sys.stderr)
+        return MISUSED if isinstance(cause, ConfigError) else FAILED
+    return status if isinstance(status, int) else 0
+
+
+def _app() -> App:
+    app = App(
+        name="rollout",
+        help="Collect reinforcement-learning experience.",
+        version=_version,
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    # By name, so that a command imports nothing for the others.
+    app.command("rollout.cli.collect:collect", name="collect")
+    app.command("rollout.cli.tune:tune", name="tune")
+    app.command("rollout.dataset.commands:inspect", name="inspect")
+    app.command("rollout.dataset.commands:export", name="export")
+    return app
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("shm-rollout")

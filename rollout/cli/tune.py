@@ -1,0 +1,44 @@
+"""`rollout tune`."""
+
+import math
+import sys
+from pathlib import Path
+
+import msgspec
+
+from rollout import tables, tuning
+from rollout.cli.streams import Settings, Switch, chatter_on_stderr
+from rollout.config import Config
+from rollout.errors import ConfigError
+from rollout.runner import exit_on_sigterm
+
+
+def tune(
+    file: Path, /, *, seconds: float = 30, settings: Settings = (), json: Switch = False
+) -> None:
+    """Try worker counts and minimums, and print the fastest pool table.
+
+    Args:
+        file: The config, in TOML. Its env and policy are used; nothing is stored.
+        seconds: The time budget.
+        json: Print the table and the trials as one JSON object.
+    """
+    if not 0 < seconds < math.inf:
+        raise ConfigError(f"expected --seconds to be more than 0, found {seconds:g}")
+    config = Config.load(file, settings)
+    trials: list[tuning.Trial] = []
+    with exit_on_sigterm(), chatter_on_stderr():
+        print("  envs  workers  minimum     steps/s", file=sys.stderr)
+        for trial in tuning.tune(config, seconds):
+            trials.append(trial)
+            envs, workers, minimum, speed = trial
+            print(f"{envs:6}{workers:9}{minimum or 'auto':>9}{speed:12,.0f}", file=sys.stderr)
+    winner = tuning.best(trials)
+    pool = msgspec.to_builtins(tuning.tuned(config.pool, winner))
+    if json:
+        result = {"pool": pool, "steps_per_second": winner.steps_per_second}
+        print(msgspec.json.encode(result | {"trials": [t._asdict() for t in trials]}).decode())
+        return
+    print(f"\n[pool]  # {winner.steps_per_second:,.0f} steps/s")
+    for key, value in pool.items():
+        print(f"{key} = {value if isinstance(value, float) else tables.show(value)}")

@@ -1,0 +1,133 @@
+"""`Summary`: how a run stands, and the tally behind it."""
+
+import time
+from collections import defaultdict, deque
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from rollout.bottleneck import Load, bottleneck
+from rollout.chunks import by_role
+from rollout.config import Config
+from rollout.transitions import Episodes
+
+RECENT_EPISODES = 100
+_RECENT_REPORTS = 6
+_TELLING_SECONDS = 0.3  # a shorter run shows only how it started
+
+Status = Literal["running", "finished", "interrupted", "failed"]
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """See docs/command-line.md. While `status` is "running", rates cover the last few seconds."""
+
+    status: Status
+    seed: int
+    steps: int
+    earlier_steps: int
+    episodes: int
+    mean_return: float | None
+    mean_length: float | None
+    recent_return: float | None
+    mean_return_by_role: dict[str, float]
+    seconds: float
+    steps_per_second: float
+    num_envs: int = 0
+    num_workers: int = 0
+    restarts: int = 0
+    load: Load = Load()
+    bottleneck: str | None = None
+    output: str | None
+
+
+class Tally:
+    """Counts what a run collects, in constant memory."""
+
+    def __init__(self, config: Config, seed: int, earlier_steps: int = 0) -> None:
+        self.steps = 0
+        self.writer_seconds = 0.0
+        self._config = config
+        self._seed = seed
+        self._earlier_steps = earlier_steps
+        self._num_envs = 0
+        self._first: dict[str, Any] = {}
+        self._readings: deque[dict[str, Any]] = deque(maxlen=_RECENT_REPORTS)
+        self._started = time.monotonic()
+        self._seconds = 0.0
+        self._forget_episodes()
+
+    def add_rollout(self, data: Any) -> None:
+        for role, part in by_role(data).items():
+            self.steps += len(part)
+            self._add(role, part.episodes)
+        self._seconds = time.monotonic() - self._started
+
+    def set_evaluation(self, result: Any) -> None:
+        """Count these episodes in place of those so far."""
+        self._forget_episodes()
+        for role, episodes in by_role(result).items():
+            self._add(role, episodes)
+        self.steps = self._lengths
+        self._seconds = time.monotonic() - self._started
+
+    def read(self, pool: Any) -> None:
+        """Note the pool's stats. The first reading starts the clock."""
+        reading = pool.stats() | {"steps": self.steps, "writer_seconds": self.writer_seconds}
+        reading["seconds"] = time.monotonic()
+        self._readings.append(reading)
+        self._num_envs = pool.num_envs
+        if not self._first:
+            self._first, self._started = reading, reading["seconds"]
+
+    def summary(self, status: Status) -> Summary:
+        episodes, output = sum(self._counts.values()), self._config.output
+        means = {r: self._returns[r] / n for r, n in self._counts.items() if n and r is not None}
+        summary = Summary(
+            status=status,
+            seed=self._seed,
+            steps=self.steps,
+            earlier_steps=self._earlier_steps,
+            episodes=episodes,
+            mean_return=_mean(sum(self._returns[r] for r in sorted(self._returns)), episodes),
+            mean_length=_mean(self._lengths, episodes),
+            recent_return=_mean(sum(self._recent), len(self._recent)),
+            mean_return_by_role=means,
+            seconds=self._seconds,
+            steps_per_second=_mean(self.steps, self._seconds) or 0.0,
+            output=output and str(output.folder),
+        )
+        return msgspec.structs.replace(summary, **self._from_readings(status == "running"))
+
+    def _from_readings(self, recent: bool) -> dict[str, Any]:
+        if not self._readings:
+            return {}
+        before, after = self._readings[0] if recent else self._first, self._readings[-1]
+        sizes = {"num_envs": self._num_envs, "num_workers": len(after["workers"])}
+        found: dict[str, Any] = sizes | {"restarts": after["restarts"]}
+        if self._config.pool.num_workers == 0:
+            found["num_workers"] = 0
+        steps, seconds = (after[key] - before[key] for key in ("steps", "seconds"))
+        if seconds >= _TELLING_SECONDS:
+            found["load"] = load = Load.between(before, after)
+            found["bottleneck"] = bottleneck(load, self._config, **sizes)
+            if recent:
+                found["steps_per_second"] = steps / seconds
+        return found
+
+    def _forget_episodes(self) -> None:
+        self._counts: dict[Any, int] = defaultdict(int)
+        self._returns: dict[Any, float] = defaultdict(float)
+        self._lengths = 0
+        self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
+
+    def _add(self, role: Any, episodes: Episodes) -> None:
+        self._counts[role] += len(episodes)
+        # One after the other, so that not even the rounding depends on where chunks end.
+        self._returns[role] = float(np.append(self._returns[role], episodes.returns).cumsum()[-1])
+        self._lengths += int(episodes.lengths.sum())
+        self._recent.extend(episodes.returns[-RECENT_EPISODES:].tolist())
+
+
+def _mean(total: float, count: float) -> float | None:
+    return total / count if count else None

@@ -1,0 +1,116 @@
+"""Tries worker counts and minimums on a config's own env and policy."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rollout.chunks import Chunks, by_role
+from rollout.collector import Collector
+from rollout.config import Config, PoolTable
+from rollout.cpus import usable_cpus
+
+_GAIN = 1.05  # a setting must win by this much, since less is noise
+_MOST_WORKERS_PER_CPU = 32
+_SLICES = 30  # the budget is cut into this many trials
+_REPEATS = 2
+
+
+class Trial(NamedTuple):
+    num_envs: int
+    num_workers: int
+    min_process_steps: int | None  # None for the automatic one
+    steps_per_second: float
+
+
+def tune(config: Config, seconds: float) -> Iterator[Trial]:
+    """Trials for about `seconds`, and at least one. First worker counts, then minimums."""
+    tuner = _Tuner(config, seconds)
+    yield from tuner.worker_counts()
+    yield from tuner.minimums()
+
+
+def best(trials: list[Trial]) -> Trial:
+    """Of those about as fast as the fastest: the automatic minimum, and the fewest workers."""
+    fastest = max(trial.steps_per_second for trial in trials)
+    near = [trial for trial in trials if trial.steps_per_second * _GAIN >= fastest]
+    return min(near, key=lambda t: (bool(t.min_process_steps), t.num_workers, -t.steps_per_second))
+
+
+def tuned(pool: PoolTable, trial: Trial) -> PoolTable:
+    return replace(
+        pool,
+        num_envs=trial.num_envs,
+        num_workers=trial.num_workers,
+        min_process_steps=trial.min_process_steps,
+    )
+
+
+class _Tuner:
+    def __init__(self, config: Config, seconds: float) -> None:
+        self._config = config
+        self._deadline = time.monotonic() + seconds
+        self._slice = seconds / _SLICES
+        self._cpus = config.cluster.cpus_per_actor if config.cluster else usable_cpus()
+        self._trials: list[Trial] = []
+        self._cost_per_worker = 0.0  # seconds that the last pool took to start and warm up
+
+    def worker_counts(self) -> Iterator[Trial]:
+        """From one worker per CPU, double while that pays. If it never does, go down."""
+        most = min(self._config.pool.num_envs or 2**20, _MOST_WORKERS_PER_CPU * self._cpus)
+        start = min(self._cpus, most)
+        yield from self._try(start, [None])
+        upwards = sorted({min(start << power, most) for power in range(1, 6)} - {start})
+        downwards = sorted({start - 1, *(start >> p for p in range(1, 6))} - {0}, reverse=True)
+        for counts in (upwards, downwards):
+            for workers in counts:
+                yield from self._try(workers, [None])
+                if best(self._trials).num_workers != workers:
+                    break
+            if best(self._trials).num_workers != start:
+                return
+
+    def minimums(self) -> Iterator[Trial]:
+        leader = best(self._trials)
+        groups = min(2 * leader.num_workers, leader.num_envs)
+        fixed = sorted({1, *(max(1, groups * quarters // 4) for quarters in (1, 2, 3, 4))})
+        if groups > 1:  # the automatic one again, so that all are compared on one pool
+            yield from self._try(leader.num_workers, [None, *fixed])
+
+    def _try(self, workers: int, minimums: list[int | None]) -> Iterator[Trial]:
+        began = time.monotonic()
+        measurements = _REPEATS * len(minimums)
+        starting = self._cost_per_worker * max(workers, self._cpus)
+        share = min(self._slice, (self._deadline - began - starting) / measurements)
+        if self._trials and share < self._slice / 4:
+            return
+        config = replace(self._config, pool=replace(self._config.pool, num_workers=workers))
+        with config.build_pool() as pool:
+            collector = config.build_collector(pool, config.build_policy(pool))
+            chunks = Chunks(share / 2, config.ordered)
+            _speed(collector, chunks, share / 2)  # past the resets and first calls
+            self._cost_per_worker = (time.monotonic() - began) / max(workers, self._cpus)
+            speeds: dict[int | None, list[float]] = {minimum: [] for minimum in minimums}
+            for minimum in minimums * _REPEATS:  # in turns, so that a busy moment hits them all
+                pool.min_process_steps = minimum
+                speeds[minimum].append(_speed(collector, chunks, share))
+                if time.monotonic() > self._deadline:
+                    break
+            sizes = config.pool.num_envs or workers, workers
+        for minimum, found in speeds.items():
+            if found:
+                self._trials.append(Trial(*sizes, minimum, sum(found) / len(found)))
+                yield self._trials[-1]
+
+
+def _speed(collector: Collector, chunks: Chunks, seconds: float) -> float:
+    rows, start = 0, time.monotonic()
+    while True:
+        steps, began = chunks.steps, time.monotonic()
+        data = collector.collect(steps=steps)
+        now = time.monotonic()
+        chunks.learn(data, steps, now - began)
+        rows += sum(map(len, by_role(data).values()))
+        if now - start + (now - began) / 2 >= seconds:
+            return rows / (now - start)
