@@ -10,6 +10,7 @@ import numpy as np
 EPISODE_STEPS = 200
 SQUAD_OBS_SIZE = 132
 SQUAD_ACTIONS = 90
+SPREAD_AGENTS = 16
 
 
 class Null(gym.Env):
@@ -124,6 +125,12 @@ def rocket() -> Any:
         truncation_cond=done_conditions.NoTouchTimeoutCondition(timeout_seconds=30),
         transition_engine=RocketSimEngine(),
     )
+
+
+def spread() -> Any:
+    from mpe2 import simple_spread_v3
+
+    return simple_spread_v3.parallel_env(N=SPREAD_AGENTS)
 
 
 def allow_entity_gym() -> None:

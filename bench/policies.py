@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import cycle
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -21,6 +22,18 @@ def draw_actions(space: gym.Space, rows: int) -> list[np.ndarray]:
 def predrawn(space: gym.Space, max_rows: int) -> Policy:
     draws = cycle(draw_actions(space, max_rows))
     return lambda obs: next(draws)[: len(obs)]
+
+
+def nested(space: gym.Space, max_rows: int) -> Policy:
+    """The same, also for observations that are dicts or tuples."""
+    draw = predrawn(space, max_rows)
+
+    def policy(obs: Any) -> np.ndarray:
+        while isinstance(obs, dict | tuple):
+            obs = obs[next(iter(obs))] if isinstance(obs, dict) else obs[0]
+        return draw(obs)
+
+    return policy
 
 
 def cartpole_mlp(space: gym.spaces.Discrete, max_rows: int) -> Policy:

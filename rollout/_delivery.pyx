@@ -1,4 +1,4 @@
-"""The tables of one batch. Building them changes no book; `commit` does, and cannot be interrupted."""
+"""The tables of one batch. Building them changes no book; `commit` does, in one piece."""
 
 cimport cython
 from libc.stdint cimport int64_t
@@ -37,13 +37,12 @@ cdef int add_items(
     return 0
 
 
-cdef inline int add_entry(Delivery delivery, Flight flight, Py_ssize_t index, int64_t horizon) except -1:
+cdef int add_entry(Delivery delivery, Flight flight, Py_ssize_t index, int64_t horizon) except -1:
     cdef Book book = <Book>flight.books[index]
     cdef Entry* entry = &flight.entries[index]
     cdef bint acts = entry.ticket == book.ticket and book.t < horizon and not book.held
-    return add_items(
-        delivery, book, flight.record, entry.items, entry.count, OUTCOME | ALIVE if acts else OUTCOME
-    )
+    cdef int shown = OUTCOME | ALIVE if acts else OUTCOME
+    return add_items(delivery, book, flight.record, entry.items, entry.count, shown)
 
 
 cdef bint is_in_env_order(list flights) noexcept:

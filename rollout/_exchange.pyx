@@ -149,7 +149,8 @@ cdef class Exchange:
     cdef Py_ssize_t wanted(self) noexcept:
         if self.lock_step:
             return len(self.flights)
-        return min(len(self.flights), 1 if now_ns() >= self.pace.patience_ends() else self.pace.minimum())
+        cdef bint patient = now_ns() < self.pace.patience_ends()
+        return min(len(self.flights), self.pace.minimum() if patient else 1)
 
     def nap(self):
         """For how many seconds the selector may sleep."""

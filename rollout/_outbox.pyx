@@ -83,7 +83,7 @@ cdef class Outbox:
         cdef Item* item = draft.add()
         item.flags = command
         item.env = book.index
-        item.data_at = draft.put(arguments)
+        item.data_at = draft.attach(arguments)
         return 0
 
     cdef int launch(self, list flights) except -1:

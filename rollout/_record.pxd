@@ -67,7 +67,7 @@ cdef class Draft:
     cdef int begin(self) except -1
     cdef Item* add(self) except NULL
     cdef Item* item(self, Py_ssize_t index) noexcept
-    cdef uint32_t put(self, value) except 0
+    cdef uint32_t attach(self, value) except 0
     cdef void rewind(self, Py_ssize_t count, size_t size) noexcept
     cdef int publish(self, Ring ring, Kind kind, uint64_t busy_ns) except -1
 

@@ -35,7 +35,7 @@ cdef class Draft:
     cdef Item* item(self, Py_ssize_t index) noexcept:
         return <Item*>self.items.data + index
 
-    cdef uint32_t put(self, value) except 0:
+    cdef uint32_t attach(self, value) except 0:
         """Write a self-describing value, and return its offset."""
         cdef uint32_t offset = self.out.size
         put_value(self.out, value)
@@ -60,7 +60,7 @@ def write_message(Ring ring not None, message):
     """Queue a Python value among a ring's records."""
     cdef Draft draft = Draft(ring)
     draft.begin()
-    draft.put(message)
+    draft.attach(message)
     draft.publish(ring, MESSAGE, 0)
 
 

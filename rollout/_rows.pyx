@@ -88,9 +88,8 @@ cdef class Rows(Buffer):
         cdef size_t where
         form, where = <tuple>columns[name]
         cdef cnp.npy_intp index, count = self.count
-        cdef cnp.ndarray array = new_array(
-            1, &count, cnp.NPY_BOOL if form >= BIT else cnp.NPY_DOUBLE if form == REAL else cnp.NPY_INT64
-        )
+        cdef int number = cnp.NPY_DOUBLE if form == REAL else cnp.NPY_INT64
+        cdef cnp.ndarray array = new_array(1, &count, cnp.NPY_BOOL if form >= BIT else number)
         cdef char* out = cnp.PyArray_BYTES(array)
         cdef Item* item
         for index in range(count):

@@ -128,7 +128,7 @@ cdef class Slot:
                 raise Misfit(f"expected a dict, found {fit.describe(info)}").within("info")
             info = dict(info or ())
         try:
-            return self.draft.put(info) if info else 0
+            return self.draft.attach(info) if info else 0
         except Misfit as misfit:
             raise misfit.within("info")
 
@@ -143,7 +143,7 @@ cdef class Slot:
                 if not self.driver.object_rewards:
                     raise misfit.within("reward")
                 item.reward = NAN
-                item.reward_at = self.draft.put(reward)
+                item.reward_at = self.draft.attach(reward)
         life.step += 1
         life.total += item.reward
         item.step = life.step
@@ -165,7 +165,7 @@ cdef class Slot:
         if self.probe is None:
             return 0
         try:
-            offset = self.draft.put(self.probe(self.driver.env))
+            offset = self.draft.attach(self.probe(self.driver.env))
         except Misfit as misfit:
             raise misfit.within("probe")
         for index in range(self.kept_items, self.draft.count):

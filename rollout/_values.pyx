@@ -10,7 +10,17 @@ from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcmp, memcpy
 
-from rollout._bytes cimport Buffer, Cursor, Writer, corrupt, extend, put, put_count, take, take_count
+from rollout._bytes cimport (
+    Buffer,
+    Cursor,
+    Writer,
+    corrupt,
+    extend,
+    put,
+    put_count,
+    take,
+    take_count,
+)
 
 from rollout import codecs
 from rollout.errors import Misfit
@@ -121,7 +131,9 @@ cdef bint is_plain_array(object value) noexcept:
     )
 
 
-cdef int put_array(Writer out, cnp.ndarray array, int skipped_axes, size_t start, size_t size) except -1:
+cdef int put_array(
+    Writer out, cnp.ndarray array, int skipped_axes, size_t start, size_t size
+) except -1:
     cdef int ndim = cnp.PyArray_NDIM(array) - skipped_axes
     put_tagged(out, ARRAY, NULL, 0)
     put_count(out, cnp.PyArray_TYPE(array))
@@ -261,6 +273,7 @@ def pick(list blobs not None, str key not None, default):
     """One key's value in each dict, without building the others."""
     cdef Cursor body, name, item
     cdef bytes blob, wanted = dump(key)
+    cdef Py_ssize_t size = len(wanted)
     values = []
     for blob in blobs:
         body = over(blob)
@@ -270,7 +283,7 @@ def pick(list blobs not None, str key not None, default):
         while body.at < body.end:
             name = take_body(&body)
             item = take_body(&body)
-            if name.end - name.at == len(wanted) and not memcmp(name.at, <char*>wanted, len(wanted)):
+            if name.end - name.at == size and not memcmp(name.at, <char*>wanted, size):
                 value = decode(item, 1)
                 break
         values.append(value)

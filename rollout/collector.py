@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from rollout.arguments import count
 from rollout.batch import REQUIRED, Batch
 from rollout.columns import snapshot
 from rollout.errors import Misfit, UsageError
@@ -16,7 +17,6 @@ from rollout.pool import Pool
 from rollout.recorder import Recorder
 from rollout.recurrent import States
 from rollout.seeds import Seed
-from rollout.settings import count
 
 _NO_HORIZON = 2**63 - 1
 
@@ -166,7 +166,7 @@ class Collector:
             self._settle(deferral)
             exchange.restart_clocks()
             self._recorders = {}
-            self._expected_steps = 0 if rows else horizon
+            self._expected_steps = 2 + rows // self._count_living() if rows else horizon
         elif exchange.unstarted:
             self._settle(deferral)
         while True:
@@ -302,6 +302,9 @@ class Collector:
 
     def _count(self, what: str) -> int:
         return sum(getattr(recorder.store, what) for recorder in (self._recorders or {}).values())
+
+    def _count_living(self) -> int:
+        return max(1, sum(map(len, self._exchange.peek_living().acting)))
 
     def _result(self, by_role: dict[Any, Any]) -> Any:
         return by_role[None] if self._exchange.roles is None else by_role

@@ -3,16 +3,17 @@
 import operator
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from rollout import attributes, registry
+from rollout import arguments, attributes
 from rollout._books import Book, State
 from rollout._delivery import Delivery
+from rollout.arguments import EnvIds, Factory, count, seconds
 from rollout.batch import Batch
 from rollout.calls import Pending
 from rollout.cpus import usable_cpus
@@ -23,10 +24,7 @@ from rollout.member import combined
 from rollout.messages import Job, Packed, Unpacked
 from rollout.roster import Roster
 from rollout.seeds import Seed, Seeds
-from rollout.settings import MAX_ENVS, MAX_WORKERS, Settings, count, seconds
-
-Factory = str | Callable[[], Any]
-EnvIds = int | Iterable[int] | None
+from rollout.settings import MAX_ENVS, MAX_WORKERS, Settings
 
 
 class Pool:
@@ -85,15 +83,17 @@ class Pool:
             raise ValueError("step_timeout and max_worker_memory need num_workers of 1 or more")
         if step_timeout == 0:
             raise ValueError("expected step_timeout to be more than 0 seconds, found 0")
-        self._pack = partial(_packed, Packed if workers else Unpacked)
+        self._packing = Packed if workers else Unpacked
         if num_envs is None:
             num_envs = len(env) if isinstance(env, list | tuple) else max(workers, 1)
-        factories = self._factories(env, count("num_envs", num_envs, 1, MAX_ENVS))
+        factories = arguments.factories(
+            env, count("num_envs", num_envs, 1, MAX_ENVS), self._packing
+        )
         first_env_id = count("first_env_id", first_env_id, 0, 4 * MAX_ENVS)
         max_restarts = count("max_restarts", max_restarts, 0)
         settings = Settings(
             seeds=Seeds(seed, range(first_env_id, first_env_id + num_envs)),
-            hooks=self._pack((probe, roles), "probe and roles"),
+            hooks=arguments.packed((probe, roles), "probe and roles", self._packing),
             has_roles=roles is not None,
             autoreset=bool(autoreset),
             inline=not workers,
@@ -172,16 +172,14 @@ class Pool:
             return batch
 
     def reset(self, env_ids: EnvIds = None, *, seed: Seed = None, options: Any = None) -> None:
-        """Start new episodes, which arrive in a later batch. Lists give a seed or options per env."""
+        """Start new episodes, which arrive in a later batch. A list gives each env its own."""
         with self._exclusive():
             ids = self._ids(env_ids)
             books = self._exchange.lookup(ids)
-            seeds = None if seed is None else Seeds(seed, ids)
-            each = _per_env("options", options, ids)
-            arguments = [
-                (seeds and seeds.for_env(b.env_id), each.get(b.env_id, options)) for b in books
-            ]
-            self._start_lives(books, arguments, from_state=False)
+            seeds = Seeds(seed, ids) if seed is not None else None
+            by_env = dict(zip(ids, arguments.one_each("options", options, len(ids)), strict=True))
+            resets = [(seeds and seeds.for_env(b.env_id), by_env[b.env_id]) for b in books]
+            self._start_lives(books, resets, from_state=False)
 
     def set_state(self, env_id: int, state: Any) -> None:
         """Start an episode by the `set_state` of the env's outermost wrapper."""
@@ -199,12 +197,8 @@ class Pool:
         Returns one result per env or, unless `wait`, a `Pending` whose `result()` does.
         """
         ids = self._ids(env_ids)
-        functions = list(f) if _per_env("functions", f, ids) else [f]
-        if not all(map(callable, functions)) and ids:
-            raise TypeError(f"expected a function of an env, found {f!r}")
-        pending = self._call(
-            [self._job(partial(attributes.on_env, each)) for each in functions], ids
-        )
+        jobs = arguments.each_packed(arguments.one_each("functions", f, len(ids)), _job)
+        pending = self._call(jobs, ids)
         return pending.result() if wait else pending
 
     def call(self, name: str, *args: Any, env_ids: EnvIds = None, **kwargs: Any) -> list[Any]:
@@ -218,13 +212,12 @@ class Pool:
     def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
         """Give each env this one value. An env that replaces it after a restart gets it too."""
         ids = self._ids(env_ids)
-        job = self._job(
-            partial(attributes.on_env, partial(attributes.set_attr, path=name, value=value))
-        )
-        self._call([job], ids, attribute=name).result()
+        job = _job(partial(attributes.set_attr, path=name, value=value))
+        self._call([job] * len(ids), ids, attribute=name).result()
 
     def render(self, env_ids: EnvIds = None) -> list[Any]:
-        return self._call([self._job(operator.methodcaller("render"))], self._ids(env_ids)).result()
+        ids = self._ids(env_ids)
+        return self._call([Packed(operator.methodcaller("render"))] * len(ids), ids).result()
 
     # Changing the pool
 
@@ -239,7 +232,7 @@ class Pool:
             )
             factories = [self._default_factory] * total
             if env is not None:
-                factories = self._factories(env, total)
+                factories = arguments.factories(env, total, self._packing)
             return self._roster.add([factories[at : at + size] for at in range(0, total, size)])
 
     def remove_workers(self, n: int | None = None, *, env_ids: EnvIds = None) -> list[int]:
@@ -257,7 +250,7 @@ class Pool:
             return self._roster.remove([post for post in posts if not books.isdisjoint(post.books)])
 
     def close(self) -> None:
-        """Close every env and end the workers, in bounded time. Raises what an env's close() did."""
+        """Close every env and end the workers, in bounded time. Raises the envs' errors."""
         self._exchange.check_thread()
         if errors := self._crew.close():
             raise combined(errors)
@@ -340,42 +333,19 @@ class Pool:
         return spaces if self._crew.settings.has_roles else spaces[None]
 
     def _ids(self, env_ids: EnvIds) -> list[int]:
-        if env_ids is None:
-            return self.env_ids
-        ids = np.ravel(list(env_ids) if isinstance(env_ids, set | Iterator) else env_ids)  # type: ignore[arg-type]
-        if ids.size and ids.dtype.kind not in "iu":
-            raise TypeError(f"expected env ids to be integers, found {ids.dtype} in {env_ids!r}")
-        return ids.tolist()
+        return self.env_ids if env_ids is None else arguments.id_list(env_ids)
 
-    def _factories(self, env: Factory | Sequence[Factory], total: int) -> list[Packed]:
-        given = list(env) if isinstance(env, list | tuple) else [env] * total
-        if len(given) != total:
-            raise ValueError(f"expected a list of {total} envs, found {len(given)}")
-        packed = {}
-        for key, factory in {id(factory): factory for factory in given}.items():
-            if isinstance(factory, str):
-                factory = partial(registry.make, factory)
-            elif not callable(factory):
-                raise TypeError(
-                    f"expected an env id or a function that builds an env, found {factory!r}"
-                )
-            packed[key] = self._pack(factory, "the env factory")
-        return [packed[id(factory)] for factory in given]
-
-    def _start_lives(self, books: list[Book], arguments: list[Any], from_state: bool) -> None:
+    def _start_lives(self, books: list[Book], payloads: list[Any], from_state: bool) -> None:
         with Deferral():
             self._crew.hand_over([book for book in books if book.state != State.FLYING])
-            self._exchange.start_lives(books, arguments, from_state)
-
-    def _job(self, function: Job) -> Packed:
-        return _packed(Packed, function, "the function")
+            self._exchange.start_lives(books, payloads, from_state)
 
     def _call(self, jobs: list[Packed], ids: list[int], attribute: str | None = None) -> Pending:
-        """Run one job for all `ids`, or one for each. A host runs its first env's, once."""
+        """Run a job in each env. A host runs its first env's, once."""
         with self._exclusive(), Deferral():
             books = [self._exchange.book(env_id) for env_id in ids]
             chosen: dict[Book, Packed] = {}
-            for book, job in zip(books, jobs * len(ids) if len(jobs) == 1 else jobs, strict=True):
+            for book, job in zip(books, jobs, strict=True):
                 if chosen.setdefault(book, job) is not job and not book.hosted:
                     raise UsageError(f"env {book.env_id} is listed twice")
             tally = self._crew.call(list(chosen.items()), attribute)
@@ -386,17 +356,7 @@ class Pool:
             return self._crew.wait_while(unfinished, seconds("timeout", timeout))
 
 
-def _packed(kind: type[Packed], value: Any, what: str) -> Packed:
-    try:
-        return kind(value)
-    except Exception as error:
-        raise TypeError(f"{what} cannot be pickled for the workers: {error}") from error
-
-
-def _per_env(what: str, values: Any, ids: list[int]) -> dict[int, Any]:
-    """`values` by env id if it is a list, else nothing."""
-    if not isinstance(values, list | tuple):
-        return {}
-    if len(values) != len(ids):
-        raise ValueError(f"expected {what} for each of {len(ids)} envs, found {len(values)}")
-    return dict(zip(ids, values, strict=True))
+def _job(function: Job) -> Packed:
+    if not callable(function):
+        raise TypeError(f"expected a function of an env, found {function!r}")
+    return arguments.packed(partial(attributes.on_env, function), "the function")

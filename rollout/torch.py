@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from rollout.arguments import count
 from rollout.batch import REQUIRED, Batch
 from rollout.collector import Act
-from rollout.settings import count
 from rollout.tree import Ragged, Tree, map_leaves
 
 __all__ = ["Policy", "to_numpy", "to_tensors"]

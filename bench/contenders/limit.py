@@ -29,6 +29,10 @@ def rlgym(workload: Workload) -> Counts:
     return _side_by_side(_rlgym_loop, workload, CPUS)
 
 
+def pettingzoo(workload: Workload) -> Counts:
+    return _side_by_side(_pettingzoo_loop, workload, CPUS)
+
+
 def entity_gym(workload: Workload) -> Counts:
     return _side_by_side(_entity_gym_loop, workload, CPUS)
 
@@ -92,6 +96,16 @@ def _rlgym_loop(workload: Workload, num_envs: int) -> Counts:
             _, _, terminated, truncated = env.step(next(actions))
             if all(terminated.values()) or all(truncated.values()):
                 env.reset()
+        yield num_envs * workload.agents
+
+
+def _pettingzoo_loop(workload: Workload, num_envs: int) -> Counts:
+    envs = [workload.make_env() for _ in range(num_envs)]
+    for actions in cycle(draw_actions(workload.action_space, workload.agents)):
+        for env in envs:
+            if not getattr(env, "agents", None):
+                env.reset()
+            env.step(dict(zip(env.agents, actions, strict=True)))
         yield num_envs * workload.agents
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy, deepcopy
 from functools import partial
 from operator import attrgetter, eq, methodcaller
@@ -18,12 +19,12 @@ from gymnasium.vector.async_vector_env import AsyncState, AsyncVectorEnv
 from rollout.adapters import lockstep, lockstep_envs
 from rollout.adapters.gymnasium_infos import batched
 from rollout.adapters.lockstep import own_errors
+from rollout.arguments import count
 from rollout.batch import Batch, Infos
 from rollout.calls import Pending
 from rollout.cpus import usable_cpus
-from rollout.errors import WorkerFailure
+from rollout.errors import UsageError, WorkerFailure
 from rollout.pool import Pool
-from rollout.settings import count
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ class VectorEnv(AsyncVectorEnv):
         self.env_fns = env_fns = list(env_fns)
         self.shared_memory, self.copy, self.context = shared_memory, copy, context
         self.daemon, self.worker, self.max_concurrency = daemon, worker, max_concurrency
-        self.observation_mode = observation_mode
+        self.observation_mode: Any = observation_mode
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.num_envs = len(env_fns)
         self.parent_pipes, self.processes = [], []
@@ -146,7 +147,8 @@ class VectorEnv(AsyncVectorEnv):
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Give a pending call `timeout` seconds, then close the pool, which takes bounded time."""
         try:
-            super().close_extras(timeout or 0, terminate)
+            with suppress(UsageError):  # after a Ctrl-C, the pending call may have been received
+                super().close_extras(timeout or 0, terminate)
         finally:
             self.closed = True
             with own_errors:
@@ -164,7 +166,7 @@ class VectorEnv(AsyncVectorEnv):
         elif self.observation_mode == "different":
             whole, single = utils.batch_differing_spaces(observed), observed[0]
         else:
-            whole, single = self.observation_mode  # type: ignore[misc]
+            whole, single = self.observation_mode
         if self.observation_mode != "same":
             _expect_each("shapes and dtypes of", observed, single, is_space_dtype_shape_equiv)
         self.observation_space, self.single_observation_space = whole, single
@@ -235,7 +237,7 @@ def _start_pool(
         num_workers = min(most, usable_cpus() if num_workers is None else num_workers)
     build = partial(lockstep_envs.for_gymnasium, same_step=mode is AutoresetMode.SAME_STEP)
     # Forked workers inherit NumPy's global generator, so a script that seeds it repeats. Ours too.
-    seed = deepcopy(np.random.get_bit_generator()).random_raw()
+    seed = deepcopy(np.random.get_bit_generator()).random_raw()  # type: ignore[attr-defined]
     return lockstep.start_pool(build, env_fns, num_workers=num_workers, seed=seed)
 
 
@@ -265,4 +267,5 @@ def _concatenated(space: Space, columns: Any) -> Any:
         return {key: _concatenated(part, columns[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_concatenated, space.spaces, columns))
-    return utils.concatenate(space, list(columns), utils.create_empty_array(space, len(columns)))
+    out: Any = utils.create_empty_array(space, len(columns))
+    return utils.concatenate(space, list(columns), out)

@@ -17,9 +17,10 @@ from rollout.adapters import lockstep, lockstep_envs
 from rollout.adapters.capacity import affordable_workers
 from rollout.adapters.lockstep import own_errors
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
+from rollout.arguments import count
 from rollout.errors import UsageError
 from rollout.pool import Pool
-from rollout.settings import MAX_ENVS, count
+from rollout.settings import MAX_ENVS
 
 Factory = Callable[[], Any]
 Indices = base_vec_env.VecEnvIndices

@@ -8,10 +8,10 @@ from gymnasium import spaces
 
 from rollout import tree
 from rollout.adapters import lockstep, lockstep_envs
+from rollout.arguments import count
 from rollout.batch import Batch, Outcomes
 from rollout.errors import UsageError
 from rollout.pool import Pool
-from rollout.settings import count
 
 Info = dict[str, Any]
 Step = tuple[Any, np.ndarray, np.ndarray, list[Info]]

@@ -1,0 +1,65 @@
+"""Every interface on many sizes and on other real envs, worst first: `python -m bench.sweep`."""
+
+from dataclasses import replace
+from functools import partial
+
+import cyclopts
+import gymnasium as gym
+
+from bench import envs, policies
+from bench.compare import run_race
+from bench.report import NOTHING, per_second, table
+from bench.spec import Contender, Workload
+from bench.workloads import BINARY, LIMIT
+
+INTERFACES = [
+    Contender("Pool", "pool:plain", role="rollout"),
+    Contender("Collector", "pool:collector", role="rollout"),
+    Contender("Gymnasium", "gymnasium:adapter", role="rollout"),
+    Contender("SB3", "sb3:adapter", role="rollout"),
+]
+
+
+def workload(name: str, make_env: object, num_envs: int, actions: gym.Space = BINARY) -> Workload:
+    contenders = [LIMIT, *INTERFACES]
+    return Workload(name, make_env, num_envs, actions, [], contenders, policy=policies.nested)
+
+
+def real(env_id: str, actions: gym.Space) -> Workload:
+    return workload(env_id.split(":")[-1], partial(gym.make, env_id), 64, actions)
+
+
+SWEEP = [
+    *(workload(f"cartpole-{n}", envs.cartpole, n) for n in (1, 8, 64, 1024, 4096)),
+    *(workload(f"tiny-{n}", partial(envs.Null, (1,)), n) for n in (64, 4096)),
+    workload("huge-8", partial(envs.Null, (1080, 1920, 3), "uint8"), 8),
+    real("Acrobot-v1", gym.spaces.Discrete(3)),
+    real("Pendulum-v1", gym.spaces.Box(-2, 2, (1,))),
+    real("Blackjack-v1", BINARY),  # a Tuple
+    real("Taxi-v4", gym.spaces.Discrete(6)),  # an array in its info
+    real("Ant-v5", gym.spaces.Box(-1, 1, (8,))),  # nine numbers in its info
+    real("minigrid:MiniGrid-DoorKey-8x8-v0", gym.spaces.Discrete(7)),  # a Dict with text
+    replace(
+        workload("spread-16", envs.spread, 8, gym.spaces.Discrete(5)),
+        agents=envs.SPREAD_AGENTS,
+        contenders=[replace(LIMIT, function="limit:pettingzoo"), *INTERFACES[:2], INTERFACES[3]],
+    ),
+]
+
+
+def main(*names: str, rounds: int = 3, seconds: float = 0.3) -> None:
+    """Print each interface's share of the limit, for the named workloads or all."""
+    rows = []
+    for each in SWEEP:
+        if each.name in names or not names:
+            race = run_race(each, each.contenders, rounds, seconds)
+            shares = [race.ratio(interface.name, "limit") for interface in INTERFACES]
+            cells = [NOTHING if share is None else f"{share:.1%}" for share in shares]
+            worst = min(share for share in shares if share is not None)
+            rows.append((worst, [each.name, per_second(race.find("limit").rate), *cells]))
+    header = ["workload", "limit", *(interface.name for interface in INTERFACES)]
+    print(table(header, [row for _, row in sorted(rows)]))
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
