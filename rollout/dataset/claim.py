@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, BinaryIO
+from weakref import WeakSet
 
 import msgspec
 
@@ -23,6 +24,16 @@ FREE_KEYS = (
     *("pool.step_timeout", "pool.on_failure", "pool.max_restarts", "pool.max_worker_memory"),
 )
 _UNSET = object()
+_locks: WeakSet[BinaryIO] = WeakSet()
+
+
+def _drop_inherited_locks() -> None:
+    """Or a fork that outlives a killed run would keep it from being resumed."""
+    for stream in _locks:
+        stream.close()
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 def lock(folder: Path) -> BinaryIO:
@@ -34,6 +45,7 @@ def lock(folder: Path) -> BinaryIO:
     except BlockingIOError:
         stream.close()
         raise DatasetError(f"another run is writing the dataset in {folder}") from None
+    _locks.add(stream)
     return stream
 
 

@@ -49,7 +49,7 @@ def rebuild(described: Any) -> Any:
     match kind := arguments.pop("type"):
         case "Box":
             shape, dtype = tuple(arguments["shape"]), arguments["dtype"]
-            low, high = (np.full(shape, arguments[end], dtype) for end in ("low", "high"))
+            low, high = (np.full(shape, np.array(arguments[end], dtype)) for end in ("low", "high"))
             return spaces.Box(low, high, shape, dtype)
         case "Discrete" | "MultiDiscrete" | "MultiBinary" | "Text":
             return getattr(spaces, kind)(**arguments)
@@ -66,5 +66,5 @@ def rebuild(described: Any) -> Any:
 
 def _bound(bound: np.ndarray) -> Any:
     """One number if it is the same everywhere, as an image's are."""
-    distinct = np.unique(bound)
-    return distinct.item() if len(distinct) == 1 else bound.tolist()
+    distinct = np.unique(bound).tolist() or [0]
+    return distinct[0] if len(distinct) == 1 else bound.tolist()

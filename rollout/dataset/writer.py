@@ -18,7 +18,7 @@ from rollout.dataset import claim, manifest, spaces
 from rollout.dataset.errors import DatasetError
 from rollout.dataset.manifest import Role
 from rollout.dataset.tables import Snapshot
-from rollout.dataset.values import Encoder
+from rollout.dataset.values import Encoder, is_text
 from rollout.interrupts import Deferral
 from rollout.transitions import Rollout
 
@@ -104,7 +104,7 @@ class Writer:
 
     def close(self) -> None:
         """Wait until everything is on disk. It raises an error that `write` has not yet raised."""
-        if os.getpid() != self._pid:  # a forked child has no thread, and shares the lock
+        if os.getpid() != self._pid:  # a forked child has neither the thread nor the lock
             return
         with Deferral():
             with self._changed:
@@ -216,7 +216,7 @@ def _by_role(data: Any, *both: Any) -> list[tuple[str | None, Rollout, tuple[Any
     if isinstance(data, Rollout):
         return [(None, data, (both[0], both[1]))]
     if not isinstance(data, Mapping) or not all(
-        isinstance(role, str) and isinstance(part, Rollout) for role, part in data.items()
+        is_text(role) and isinstance(part, Rollout) for role, part in data.items()
     ):
         raise TypeError(f"expected a Rollout or a dict of them by role, found {data!r:.200}")
     for by_role in both:

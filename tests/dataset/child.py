@@ -49,9 +49,11 @@ def every_step(path):
 
 
 def idle(path):
+    """With a fork that lives until the input ends."""
     write_on(Writer(path), 5)
-    print(flush=True)
-    time.sleep(60)
+    if not os.fork():
+        print(flush=True)
+    sys.stdin.read()
 
 
 def forgetful(path):

@@ -120,6 +120,7 @@ BOX = spaces.Box(np.float32([-np.inf, 0]), np.float32([1.1, np.inf]))
 EVERY_SPACE = [
     spaces.Box(0, 255, (4, 5, 3), np.uint8),
     spaces.Box(0, 1, (2,), bool),
+    spaces.Box(0, 1, (0, 3)),
     spaces.Discrete(3, start=-1, dtype=np.int8),
     spaces.MultiDiscrete([[2, 3], [4, 5]], np.int32, start=[[0, 1], [2, 3]]),
     spaces.Dict([("z", spaces.MultiBinary([2, 2])), ("a", spaces.Tuple([BOX, spaces.Text(3)]))]),

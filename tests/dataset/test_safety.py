@@ -101,8 +101,9 @@ def test_an_idle_writer_commits_by_itself_and_holds_its_lock_until_it_dies(tmp_p
                 Writer(tmp_path, resume=True)
         finally:
             child.kill()
-    assert intact(tmp_path) == 5
-    resumes(tmp_path)
+        child.wait()
+        assert intact(tmp_path) == 5
+        resumes(tmp_path)
 
 
 def test_a_writer_that_is_never_closed_is_closed_at_exit(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import polars
+import pyarrow as pa
 from gymnasium import spaces
 
 import rollout
@@ -90,6 +91,12 @@ def test_the_run_that_was_killed():
     assert listed(life, "action life truncated") == [[[1, 4]], [201], [True]]
     assert life.bootstrap.agent_ids == [("prey", 7)]
     assert (life.bootstrap.state, life.bootstrap.infos[0]) == (None, {"n": 201})
+
+
+def test_pyarrow_reads_an_unfinished_file_as_a_stream():
+    with open(PATH / "steps/role=prey/000001-000.arrow.partial", "rb") as stream:
+        stream.seek(8)
+        assert pa.ipc.open_stream(stream).read_all()["action"].to_pylist() == [[1, 4]]
 
 
 def test_it_can_be_resumed(tmp_path):
