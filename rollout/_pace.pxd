@@ -16,7 +16,7 @@ cdef class Pace:
     cdef void ask(self, int64_t now) noexcept
     cdef void deliver(self, Py_ssize_t rows) noexcept
     cdef void land(self, double busy_ns) noexcept
-    cdef double round_ns(self) noexcept
+    cpdef double round_ns(self) noexcept
     cdef bint prefers_lock_step(self) noexcept
     cpdef Py_ssize_t minimum(self) noexcept
     cdef int64_t patience_ends(self) noexcept

@@ -39,7 +39,7 @@ cdef class Pace:
     cdef void land(self, double busy_ns) noexcept:
         self.step_ns = track(self.step_ns, busy_ns)
 
-    cdef double round_ns(self) noexcept:
+    cpdef double round_ns(self) noexcept:
         """For a worker to step all its envs once."""
         return self.step_ns * self.groups / max(self.workers, 1) + 1
 

@@ -5,6 +5,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memmove
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.unistd cimport close as close_descriptor
 
 from rollout._bytes cimport Cursor, Writer, corrupt, put
 from rollout._sys cimport (
@@ -53,6 +54,14 @@ cdef inline size_t footprint(size_t size) noexcept:
 cdef inline int64_t annex_offset(int ring, unsigned order) noexcept:
     # Regions of size s lie in [4s, 7s), so no two overlap and nobody has to allocate.
     return <int64_t>(4 + ring) << order
+
+
+cdef void close_both(int* one, int* other) noexcept:
+    if one[0] >= 0:
+        close_descriptor(one[0])
+    if other[0] >= 0:
+        close_descriptor(other[0])
+    one[0] = other[0] = -1
 
 
 @cython.final
@@ -202,6 +211,7 @@ cdef class Channel:
     """
 
     def __cinit__(self, int segment=-1, int annex=-1):
+        self.segment = self.annex = -1  # in case one of them cannot be opened
         self.segment = segment if segment >= 0 else create_segment(SEGMENT_BYTES)
         self.annex = annex if annex >= 0 else memory_file()
         self.mapping = Mapping(self.segment, 0, SEGMENT_BYTES)
@@ -210,11 +220,11 @@ cdef class Channel:
         self.results = Ring(self.mapping, self.annex, 1)
         self.replies = Ring(self.mapping, self.annex, 2)
 
+    def __dealloc__(self):
+        close_both(&self.segment, &self.annex)
+
     def close(self):
-        if self.segment >= 0:
-            os.close(self.segment)
-            os.close(self.annex)
-        self.segment = self.annex = -1
+        close_both(&self.segment, &self.annex)
         self.commands.annex = self.results.annex = self.replies.annex = -1
 
     cpdef wake(self):
@@ -261,16 +271,17 @@ cdef class Doorbell:
     """Shared by all workers. Only the one that completes the parent's count makes a system call."""
 
     def __cinit__(self, int segment=-1, int descriptor=-1):
+        self.segment = self.bell = -1  # in case one of them cannot be opened
         self.segment = segment if segment >= 0 else create_segment(sizeof(Board))
         self.bell = descriptor if descriptor >= 0 else bell()
         self.mapping = Mapping(self.segment, 0, sizeof(Board))
         self.board = <Board*>self.mapping.data
 
+    def __dealloc__(self):
+        close_both(&self.segment, &self.bell)
+
     def close(self):
-        if self.segment >= 0:
-            os.close(self.segment)
-            os.close(self.bell)
-        self.segment = self.bell = -1
+        close_both(&self.segment, &self.bell)
 
     def ring(self):
         ring_bell(self.bell)

@@ -159,9 +159,7 @@ class Crew:
             if member.post.members == [member] and member.exceeds(self.settings.max_worker_memory):
                 self._recycle(member)
         self._watch.check(awaited)
-        self._placement.update(
-            [m.process.pid for m in self._members.values() if m.ready and not m.ended]
-        )
+        self._placement.update(list(self._members.values()), self.exchange.pace.round_ns())
 
     def _recycle(self, member: Member) -> None:
         """Start a successor, which takes over each env at the end of its episode."""

@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import time
 from functools import partial
 
 import gymnasium as gym
@@ -235,3 +236,32 @@ def test_stats_show_where_the_time_goes():
 def test_wrong_arguments_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         rollout.Pool(**{"env": Counter} | arguments)
+
+
+def test_a_worker_is_pinned_only_while_there_is_one_per_cpu():
+    def affinities_after_stepping():
+        until = time.monotonic() + 0.3
+        while time.monotonic() < until or pool.stats()["batches"] < 200:
+            pool.send(zeros(pool.recv(wait_all=True)))
+        return pool.apply(lambda env: os.sched_getaffinity(0))
+
+    allowed = os.sched_getaffinity(0)
+    cpus = sorted(allowed)[:2]
+    os.sched_setaffinity(0, cpus)
+    try:
+        with rollout.Pool(Counter, num_workers=len(cpus)) as pool:
+            assert affinities_after_stepping() == [{cpu} for cpu in cpus]
+            pool.add_workers(1)
+            assert affinities_after_stepping() == [set(cpus)] * (len(cpus) + 1)
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def test_a_costly_policy_raises_the_automatic_minimum():
+    with rollout.Pool(Counter, 4, num_workers=2) as pool:
+        assert pool.min_process_steps == 2
+        for _ in range(40):
+            batch = pool.recv()
+            time.sleep(0.005)
+            pool.send(zeros(batch))
+        assert pool.min_process_steps == 4
