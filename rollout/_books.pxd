@@ -18,7 +18,7 @@ cdef struct Entry:  # one env's share of a flight
     uint64_t ticket  # of its command; if the book has a later one, nobody may act on this entry
     Item* items
     int32_t count
-    uint16_t flags
+    uint16_t flags  # of all its items
 
 
 cdef class Lane

@@ -148,7 +148,7 @@ cdef class Lane:
         for index in range(len(flight.books)):
             book = <Book>flight.books[index]
             entry = &flight.entries[index]
-            if entry.items.flags & OUTCOME:
+            if entry.flags & OUTCOME:
                 book.t += 2 if entry.flags & FILLER else 1
             for position in range(entry.count):
                 item = &entry.items[position]
@@ -192,7 +192,7 @@ cdef class Lane:
                     item.role = (<uint16_t*>self.roles.data)[item.role]
                     if item.data_at > record.size or item.step < 0:
                         corrupt("an observation lies outside it")
-                entry.flags = item.flags
+                entry.flags |= item.flags
                 item += 1
             entry.count = item - entry.items
         if item != end or record.header.kind != ITEMS:

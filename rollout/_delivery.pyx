@@ -110,7 +110,7 @@ cdef class Delivery:
             for index in range(len(flight.books)):
                 book = <Book>flight.books[index]
                 entry = &flight.entries[index]
-                if entry.flags & FAILED and not entry.items.flags & OUTCOME:
+                if entry.flags & FAILED and not entry.flags & OUTCOME:
                     continue  # its agents count as alive until the replacement's reset cuts them
                 if entry.flags & RESET:
                     self.cut_lives(book)
