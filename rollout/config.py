@@ -40,19 +40,19 @@ Function = Annotated[
 _ALTERNATIVES = {"env": ("id", "factory"), "collect": ("total_steps", "episodes")}
 
 
-class WrapperTable(Table):
+class WrapperTable(Table, frozen=True):
     factory: Function
     kwargs: Kwargs = msgspec.field(default_factory=dict)
 
 
-class EnvTable(Table):
+class EnvTable(Table, frozen=True):
     id: Text | None = None
     factory: Function | None = None
     kwargs: Kwargs = msgspec.field(default_factory=dict)
     wrappers: list[WrapperTable] = msgspec.field(default_factory=list)
 
 
-class PoolTable(Table):
+class PoolTable(Table, frozen=True):
     """`Pool`'s keywords. None stands for its default."""
 
     num_envs: Annotated[int, _whole(1, MAX_ENVS)] | None = None
@@ -71,12 +71,12 @@ class PoolTable(Table):
     max_worker_memory: Annotated[int, Meta(ge=1, description="a number of bytes")] | None = None
 
 
-class PolicyTable(Table):
+class PolicyTable(Table, frozen=True):
     factory: Function | None = None
     kwargs: Kwargs = msgspec.field(default_factory=dict)
 
 
-class CollectTable(Table):
+class CollectTable(Table, frozen=True):
     total_steps: Count | None = None
     episodes: Count | None = None
     info_keys: (
@@ -86,7 +86,7 @@ class CollectTable(Table):
     record: Names | None = None
 
 
-class OutputTable(Table):
+class OutputTable(Table, frozen=True):
     path: Text
 
     @property
@@ -95,13 +95,13 @@ class OutputTable(Table):
         return Path(os.path.expanduser(self.path)).absolute()
 
 
-class ClusterTable(Table):
+class ClusterTable(Table, frozen=True):
     actors: Count
     cpus_per_actor: Count = 1
     address: Text | None = None
 
 
-class Config(Table):
+class Config(Table, frozen=True):
     """A run. Each attribute is a key or table of the file; see docs/command-line.md."""
 
     env: EnvTable

@@ -13,7 +13,7 @@ import numpy as np
 
 from rollout.chunks import Chunks, by_role
 from rollout.config import Config, RunSeed
-from rollout.errors import ConfigError, RolloutError
+from rollout.errors import AbsentInfo, ConfigError, RolloutError
 from rollout.interrupts import Deferral
 from rollout.summary import Status, Summary, Tally
 
@@ -118,7 +118,7 @@ class _Run:
                     data = self._collector.collect(steps=steps)
             except BaseException as error:
                 self._store(self._rescue(signals))
-                if isinstance(error, KeyError) and "give info_keys as" in str(error):
+                if isinstance(error, AbsentInfo):
                     raise ConfigError(f"collect.info_keys: {error.args[0]}") from None
                 raise
             chunks.learn(data, steps, time.monotonic() - began)
@@ -129,7 +129,7 @@ class _Run:
     def _rescue(self, signals: Deferral) -> Any:
         """The rows of a chunk that was cut short, even if an env hangs or the pool has failed."""
         with (
-            suppress(RolloutError, KeyError, KeyboardInterrupt, SystemExit),
+            suppress(RolloutError, KeyboardInterrupt, SystemExit),
             _letting_through(signals),
             _stopped_after(PATIENCE_SECONDS),
         ):
@@ -153,7 +153,8 @@ class _Run:
             self._report("running")
 
     def _report(self, status: Status) -> Summary:
-        summary = self._tally.summary(status)
+        stored = 0 if self._writer is None else self._writer.rows
+        summary = self._tally.summary(status, stored)
         self._watch(summary)
         return summary
 

@@ -26,6 +26,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
     steps: int
     earlier_steps: int
+    stored_steps: int
     episodes: int
     mean_return: float | None
     mean_length: float | None
@@ -80,7 +81,7 @@ class Tally:
         if not self._first:
             self._first, self._started = reading, reading["seconds"]
 
-    def summary(self, status: Status) -> Summary:
+    def summary(self, status: Status, stored_steps: int) -> Summary:
         episodes, output = sum(self._counts.values()), self._config.output
         means = {r: self._returns[r] / n for r, n in self._counts.items() if n and r is not None}
         summary = Summary(
@@ -88,6 +89,7 @@ class Tally:
             seed=self._seed,
             steps=self.steps,
             earlier_steps=self._earlier_steps,
+            stored_steps=stored_steps,
             episodes=episodes,
             mean_return=_mean(sum(self._returns[r] for r in sorted(self._returns)), episodes),
             mean_length=_mean(self._lengths, episodes),
@@ -95,7 +97,7 @@ class Tally:
             mean_return_by_role=means,
             seconds=self._seconds,
             steps_per_second=_mean(self.steps, self._seconds) or 0.0,
-            output=output and str(output.folder),
+            output=str(output.folder) if output else None,
         )
         return msgspec.structs.replace(summary, **self._from_readings(status == "running"))
 

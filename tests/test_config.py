@@ -119,7 +119,11 @@ def test_settings_replace_remove_and_reach_into_lists(file):
 
 
 @given(
-    key=st.lists(st.sampled_from("env pool collect kwargs wrappers id episodes seed 0".split())),
+    key=st.lists(
+        st.sampled_from(
+            ["env", "pool", "collect", "kwargs", "wrappers", "id", "episodes", "seed", "0"]
+        )
+    ),
     value=st.text("01.-e[]{}='\",a \n\\\0", max_size=6) | st.sampled_from(["None", "inf", "1j"]),
 )
 def test_any_setting_gives_a_config_or_a_config_error(key, value):

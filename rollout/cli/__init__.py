@@ -10,6 +10,14 @@ from rollout.errors import ConfigError, RolloutError
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 
+# By name, so that a command imports nothing for the others.
+_COMMANDS = {
+    "rollout.cli.collect:collect": "Collect steps, or evaluate a policy, as a config file says.",
+    "rollout.cli.tune:tune": "Find the fastest pool settings for a config file.",
+    "rollout.dataset.commands:inspect": "Summarise a dataset, and check its files.",
+    "rollout.dataset.commands:export": "Copy a dataset's whole episodes to Minari.",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
@@ -34,15 +42,12 @@ def _app() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    # By name, so that a command imports nothing for the others.
-    app.command("rollout.cli.collect:collect", name="collect")
-    app.command("rollout.cli.tune:tune", name="tune")
-    app.command("rollout.dataset.commands:inspect", name="inspect")
-    app.command("rollout.dataset.commands:export", name="export")
+    for target, summary in _COMMANDS.items():
+        app.command(target, name=target.partition(":")[2], help=summary)
     return app
 
 
 def _version() -> str:
-    from importlib.metadata import version
+    from importlib.metadata import distributions
 
-    return version("shm-rollout")
+    return next((each.version for each in distributions(name="shm-rollout")), "not installed")

@@ -87,7 +87,7 @@ def plain_line(config: Config, summary: Summary) -> str:
 
 
 def closing_summary(config: Config, summary: Summary) -> Text:
-    load, stored = summary.load, summary.earlier_steps + summary.steps
+    load, stored = summary.load, summary.stored_steps
     by_role = ", ".join(f"{r} {_number(mean)}" for r, mean in summary.mean_return_by_role.items())
     unfinished = summary.status != "finished"
     rows = {
