@@ -8,14 +8,12 @@ from rollout.errors import StallWarning, StepTimeout
 from rollout.member import Member
 
 STALL_SECONDS = 60.0
-# Of a longer time between two looks, no more counts: the whole job may have been suspended.
-_LONGEST_GAP = 0.25
+_LONGEST_NAP = 0.25  # of the selector between two looks, with room to spare
 
 
 @dataclass
 class Standstill:
     progress: tuple[int, ...]
-    looked_at: float
     seconds: float = 0.0
     warned: bool = False
 
@@ -26,9 +24,10 @@ class Watch:
     def __init__(self, step_timeout: float | None) -> None:
         self._step_timeout = step_timeout
         self._standing: dict[Member, Standstill] = {}
+        self._clocks = time.monotonic(), time.process_time()
 
     def check(self, awaited: list[Member]) -> None:
-        now, before = time.monotonic(), self._standing
+        elapsed, before = self._elapsed(), self._standing
         self._standing = {}
         for member in awaited:
             # With its answers counted, a worker that has not woken up yet is not still in the
@@ -37,13 +36,18 @@ class Watch:
             progress = channel.activity[0], member.lane.process_steps, channel.replies.count
             still = before.get(member)
             if still is None or still.progress != progress:
-                still = Standstill(progress, now)
-            still.seconds += min(now - still.looked_at, _LONGEST_GAP)
-            still.looked_at = now
+                still = Standstill(progress)
+            else:
+                still.seconds += elapsed
             self._standing[member] = still
         for member, still in self._standing.items():
             if still.seconds:
                 self._judge(member, still)
+
+    def _elapsed(self) -> float:
+        """Seconds since the last look, less those for which the job may have been suspended."""
+        (wall, cpu), self._clocks = self._clocks, (time.monotonic(), time.process_time())
+        return min(self._clocks[0] - wall, self._clocks[1] - cpu + _LONGEST_NAP)
 
     def _judge(self, member: Member, still: Standstill) -> None:
         phase, doing = member.doing()
