@@ -9,7 +9,6 @@ from rollout._bytes cimport Buffer, extend
 from rollout._layout cimport Column, Layout
 from rollout._record cimport TERMINATED, TRUNCATED, Item, Record
 from rollout._rows cimport Row, Rows, read_observation
-from rollout._values cimport load
 
 import numpy as np
 
@@ -55,7 +54,7 @@ cdef class Store:
     cdef int64_t outcomes
     cdef readonly Py_ssize_t opened, settled, tail_count
     cdef readonly list tail_infos, tail_names
-    cdef readonly dict object_rewards  # by step
+    cdef readonly dict object_rewards  # by step, still encoded
 
     def __cinit__(self, Layout layout not None, Py_ssize_t expected_steps):
         self.observations = layout.column(expected_steps)
@@ -116,7 +115,7 @@ cdef class Store:
             if step.terminated or step.truncated:
                 self.add_tail(number, row, True)
             if row.item.reward_at:
-                self.object_rewards[number] = load((<Record>row.record).blob(row.item.reward_at))
+                self.object_rewards[number] = (<Record>row.record).blob(row.item.reward_at)
         self.outcomes += outcomes.count
 
     def close(self, Rows lives not None, bint truncate):

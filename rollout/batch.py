@@ -13,6 +13,7 @@ from rollout._delivery import Delivery
 from rollout._rows import Rows
 from rollout._table import OverRows, lazy
 from rollout._values import dump, load, load_dicts, pick
+from rollout.errors import AbsentInfo
 
 T = TypeVar("T", bound="Table")
 REQUIRED: Any = object()  # as a default: the key must be there
@@ -57,7 +58,7 @@ class Infos(Sequence[dict[str, Any]]):
         if default is REQUIRED:
             for row, value in enumerate(values):
                 if value is REQUIRED:
-                    raise KeyError(f"the info of row {row} has no {key!r}; pass a default for it")
+                    raise AbsentInfo(f"the info of row {row} has no {key!r}; pass a default for it")
         return values
 
     def column(self, key: str, default: Any = REQUIRED) -> np.ndarray:

@@ -204,17 +204,15 @@ class Collector:
         deferral.check()
         received = self.pool.recv(0.1)  # short, so that Ctrl-C is not held for long
         batches = received if self._exchange.roles is not None else {None: received}
-        absent = None
+        trouble = None
         for role, recorder in self._recorders.items() if self._recorders else ():
             batch = batches[role]
             delivery = batch._delivery
             cut = delivery.cut(batch._role) if delivery.has_cuts else None
             recorder.add_outcomes(delivery.outcomes[batch._role], cut)
-            absent, recorder.absent = absent or recorder.absent, None
-        if absent:
-            raise KeyError(
-                f"{absent}; give info_keys as a dict of defaults for keys that come and go"
-            )
+            trouble, recorder.trouble = trouble or recorder.trouble, None
+        if trouble:
+            raise trouble
         return batches
 
     def _act(self, batches: dict[Any, Batch], deferral: Deferral) -> bool:

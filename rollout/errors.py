@@ -60,6 +60,10 @@ class Misfit(RolloutError, ValueError):
         return f"{self.path}: {self.args[0]}" if self.path else str(self.args[0])
 
 
+class AbsentInfo(RolloutError, KeyError):
+    """An info lacks a key that was asked for without a default."""
+
+
 class StallWarning(RuntimeWarning):
     """An env has been in one call for a long time."""
 

@@ -12,7 +12,7 @@ from rollout._store import Store, permute
 from rollout._values import load, pick
 from rollout.batch import REQUIRED, Infos
 from rollout.columns import form
-from rollout.errors import Misfit, UsageError
+from rollout.errors import AbsentInfo, Misfit, UsageError
 from rollout.recurrent import States, zero_padded
 from rollout.transitions import Episodes, Rollout, Tails
 from rollout.tree import Tree
@@ -27,7 +27,7 @@ class Recorder:
         expected_rows: int,
     ) -> None:
         self.store = Store(layouts[0], expected_rows)
-        self.absent: str | None = None  # a complaint about an info key, for the collector to raise
+        self.trouble: Exception | None = None  # for the collector to raise once all is stored
         self._action_layout = layouts[1]
         self._states = states
         self._info_keys = info_keys
@@ -111,11 +111,17 @@ class Recorder:
     def _add_infos(self, outcomes: Rows) -> None:
         blobs = outcomes.blobs("info")
         for key, default in self._info_keys.items():
-            values = pick(blobs, key, default)
+            try:
+                values = pick(blobs, key, default)
+            except Exception as error:  # a value that cannot be unpickled
+                values, self.trouble = [None] * len(blobs), error
             for row, value in enumerate(values) if default is REQUIRED else ():
                 if value is REQUIRED:
                     values[row] = None
-                    self.absent = f"env {outcomes.column('env_id')[row]} gave no info {key!r}"
+                    self.trouble = AbsentInfo(
+                        f"env {outcomes.column('env_id')[row]} gave no info {key!r}; "
+                        "give info_keys as a dict of defaults for keys that come and go"
+                    )
             self._infos[key] += values
 
     def _keep_tail_states(self) -> None:
@@ -136,7 +142,7 @@ class Recorder:
         rewards = steps["reward"]
         for number, reward in self.store.object_rewards.items():
             rewards = rewards.astype(object, copy=False)
-            rewards[number] = reward
+            rewards[number] = load(reward)
         return rewards
 
 

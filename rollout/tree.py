@@ -99,8 +99,8 @@ def column(values: list[Any]) -> np.ndarray:
     except ValueError:  # the shapes differ
         return objects(values)
     rounded = (
-        array.dtype.kind == "f"
-        and array.ndim == 1
+        array.ndim == 1
+        and array.dtype == np.float64
         and (np.abs(array) >= 2**53).any()
         and any(isinstance(value, int | np.integer) for value in values)
     )
