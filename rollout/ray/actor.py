@@ -1,0 +1,206 @@
+"""What runs in each Ray actor, and the messages that it gets and gives."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import ray
+
+from rollout import codecs, registry
+from rollout.batch import Batch
+from rollout.collector import Act, Collector
+from rollout.errors import Misfit, WorkerFailure
+from rollout.messages import Packed
+from rollout.pool import Pool
+
+VERSION_KEY = "policy_version"
+RunSeed = int | np.random.SeedSequence
+
+
+class Launch(NamedTuple):
+    """What sets one start of one actor apart."""
+
+    first_env_id: int
+    seed: RunSeed  # the run's own, until the actor is replaced
+    own_seed: np.random.SeedSequence  # shared with no other actor
+
+
+@dataclass(frozen=True)
+class Recipe:
+    make_pool: Callable[..., Pool]  # takes `seed` and `first_env_id`
+    make_policy: Callable[[Pool, Launch], Any]
+    make_collector: Callable[[Pool, Any], Collector]
+
+
+class Shipment(NamedTuple):
+    """A recipe, with the state of the driver that pickles rely on."""
+
+    recipe: Packed
+    registry: list[registry.Entry]
+    codecs: Packed
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Shipment":
+        return cls(packed(recipe), registry.export(), Packed(codecs.registered))
+
+
+@dataclass(frozen=True)
+class Version:
+    """The policy that a call is to use. It goes with each call, so a replacement gets it too."""
+
+    number: int = 0
+    policy: Any = None  # a reference to a packed policy that replaces the recipe's
+    weights: Mapping[Any, Any] = field(default_factory=dict)  # references, by role or None
+
+
+class Reply(NamedTuple):
+    value: Any
+    stats: dict[str, Any]
+    spaces: tuple[Any, Any] | None  # only when they are news
+
+
+class Restarted(Exception):
+    """Ray has restarted this actor, so its pool is gone."""
+
+
+class _Halted(Exception):
+    pass
+
+
+class _Wrapped(Mapping[str, Any]):
+    """A view, since policies by role may gain a role in mid-run."""
+
+    def __init__(self, wrapper: Callable[..., Act], policies: Mapping[str, Any]) -> None:
+        self._wrapper = wrapper
+        self._policies = policies
+
+    def __getitem__(self, role: str) -> Any:
+        return partial(self._wrapper, self._policies[role])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._policies)
+
+    def __len__(self) -> int:
+        return len(self._policies)
+
+
+class Actor:
+    """Calls run one by one, in order. Those of the group "control" have a thread of their own."""
+
+    def __init__(self) -> None:
+        self._pool: Pool | None = None
+        self._serial = 0  # of the running call
+        self._halted = -1  # calls up to this serial stop at their next batch
+        self._progress: dict[int, Reply] = {}  # of the latest evaluation, by its serial
+
+    @ray.method(concurrency_group="control", max_task_retries=-1)
+    def ping(self) -> None:
+        """Answers once Ray has placed or restarted the actor."""
+
+    @ray.method(concurrency_group="control")
+    def halt(self, serial: int) -> None:
+        self._halted = max(self._halted, serial)
+
+    @ray.method(concurrency_group="control")
+    def progress(self, serial: int) -> Reply | None:
+        return self._progress.get(serial)
+
+    def start(self, shipment: Shipment, launch: Launch) -> Reply:
+        self.close()  # an actor that was only out of reach still has its pool
+        if shipment.registry:
+            registry.install(shipment.registry)
+        codecs.registered.update(shipment.codecs.unpack())
+        recipe: Recipe = shipment.recipe.unpack()
+        self._pool = pool = recipe.make_pool(seed=launch.seed, first_env_id=launch.first_env_id)
+        self._policy = recipe.make_policy(pool, launch)
+        self._collector = recipe.make_collector(pool, self._stamping(self._policy))
+        self._version = Version()
+        self._roles_told: Any = None
+        return self._reply(None)
+
+    def run(self, serial: int, version: Version, method: str, arguments: dict[str, Any]) -> Reply:
+        """One call of the collector. If it is halted, the collector keeps its rows for `flush`."""
+        if self._pool is None:
+            raise Restarted
+        if method == "flush":
+            return self._reply(self._flush())
+        self._serial = serial
+        try:
+            self._check_halt()
+            self._adopt(version)
+            call = self._evaluate if method == "evaluate" else self._collector.collect
+            return self._reply(call(**arguments))
+        except _Halted:
+            return self._reply(None)
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.close()
+
+    def _flush(self) -> Any:
+        try:
+            return self._collector.flush()
+        except WorkerFailure:  # the pool raises it again at the next call; the rows come first
+            return self._collector.flush()
+
+    def _evaluate(self, episodes: int, seed: Any) -> Any:
+        def note(so_far: Any) -> None:
+            self._progress = {self._serial: Reply(so_far, self._collector.pool.stats(), None)}
+
+        if episodes:
+            return self._collector.evaluate(episodes, seed, watch=note)
+        self._collector.pool.reset(seed=seed)  # as for the envs of one pool that get no episode
+        self._collector.pool.reset()
+        return None
+
+    def _adopt(self, version: Version) -> None:
+        if version.number == self._version.number:
+            return
+        if version.policy != self._version.policy:
+            policy = ray.get(version.policy).unpack()
+            self._collector.policy = self._stamping(policy)
+            self._policy = policy
+        for role, weights in version.weights.items():
+            (self._policy if role is None else self._policy[role]).set_weights(ray.get(weights))
+        self._version = version
+
+    def _stamping(self, policy: Any) -> Any:
+        if isinstance(policy, Mapping):
+            return _Wrapped(self._act, policy)
+        return partial(self._act, policy)
+
+    def _act(self, policy: Callable[[Batch], Any], batch: Batch) -> Act:
+        self._check_halt()
+        versions = np.empty(len(batch), np.int64)
+        versions.fill(self._version.number)
+        act = policy(batch)
+        if not isinstance(act, Act):
+            return Act(act, {VERSION_KEY: versions})
+        if act.extras is not None and VERSION_KEY in act.extras:
+            raise Misfit(f"the key {VERSION_KEY!r} is taken on a cluster").within("extras")
+        return Act(act.action, {**(act.extras or {}), VERSION_KEY: versions}, act.state)
+
+    def _check_halt(self) -> None:
+        if self._serial <= self._halted:
+            raise _Halted
+
+    def _reply(self, value: Any) -> Reply:
+        pool = self._collector.pool
+        observation_space = pool.observation_space
+        roles = list(observation_space) if isinstance(observation_space, dict) else []
+        spaces = None if roles == self._roles_told else (observation_space, pool.action_space)
+        self._roles_told = roles
+        with contextlib.suppress(WorkerFailure):  # a failed pool has no stats, but may have rows
+            self._stats = pool.stats()
+        return Reply(value, self._stats, spaces)
+
+
+def packed(value: Any) -> Packed:
+    try:
+        return Packed(value)
+    except Exception as error:
+        raise TypeError(f"the env and policy must be pickled for the actors: {error}") from error

@@ -1,0 +1,49 @@
+"""This process's one connection to Ray, which its collectors share."""
+
+import logging
+import signal
+import threading
+
+import ray
+
+from rollout.errors import UsageError
+
+
+class Connection:
+    """Uses the Ray that the caller has initialised. Else it connects, or starts a local one."""
+
+    _holders = 0  # of a connection that we made, and so must end
+    _address: str | None = None
+
+    def __init__(self, address: str | None) -> None:
+        if not ray.is_initialized():
+            _init(address)
+            Connection._holders, Connection._address = 0, address
+        elif address is not None and not (Connection._holders and address == Connection._address):
+            raise UsageError(f"Ray is already initialised, so it cannot connect to {address!r}")
+        elif not Connection._holders:
+            self._held = self.is_local = False
+            return
+        Connection._holders += 1
+        self._held = True
+        self.is_local = Connection._address is None
+
+    def close(self) -> None:
+        if self._held:
+            self._held = False
+            Connection._holders -= 1
+            if not Connection._holders:
+                ray.shutdown()
+
+
+def _init(address: str | None) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        if address is None:  # "local" ignores any running cluster, and reports no usage
+            ray.init("local", include_dashboard=False, logging_level=logging.WARNING)
+        else:
+            ray.init(address, logging_level=logging.WARNING)
+    finally:
+        # Ray installs a handler that exits, which would cost the caller its chance to flush.
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

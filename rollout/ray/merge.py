@@ -1,0 +1,106 @@
+"""Makes one result, and one set of statistics, out of those of several actors."""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from rollout import tree
+from rollout.batch import Infos
+from rollout.spaces import layout_of
+from rollout.transitions import Episodes, Rollout, Tails, concat
+
+_COUNTS = ("batches", "rows", "restarts", "recycles")
+_TIMES = ("waiting_seconds", "caller_seconds")
+_WORKER_TOTALS = ("restarts", "process_steps", "busy_seconds", "cpu_seconds")
+
+
+def rollouts(parts: Sequence[Any]) -> Any:
+    """Arrays from Ray are read-only views of its store. Joining copies them for the caller."""
+    merged = concat(parts)
+    for data in merged.values() if isinstance(merged, Mapping) else [merged]:
+        _copy_objects(data)
+    return merged
+
+
+def no_rows(observation_space: Any, action_space: Any) -> Any:
+    """What is left when every actor is lost."""
+    if isinstance(observation_space, dict):
+        return {role: no_rows(observation_space[role], action_space[role]) for role in action_space}
+    obs, ids = layout_of(observation_space).stack([]), np.empty(0, np.int64)
+    reals, flags = np.empty(0), np.empty(0, bool)
+    return Rollout(
+        **dict.fromkeys(("env_id", "agent", "t", "life", "step", "next_row"), ids),  # type: ignore[arg-type]
+        obs=obs,
+        action=layout_of(action_space).stack([]),
+        reward=reals,
+        terminated=flags,
+        truncated=flags,
+        extras={},
+        infos={},
+        ends=(
+            Tails(obs, None, Infos([]), tree.objects([])),
+            Episodes(ids, ids, ids, reals, ids, flags, Infos([])),
+        ),
+    )
+
+
+def _copy_objects(data: Rollout) -> None:
+    """Joining columns of objects copies only the references, which may be to arrays."""
+
+    def visit(leaf: Any) -> None:
+        if isinstance(leaf, tree.Ragged):
+            tree.map_leaves(visit, leaf.values)
+        elif leaf.dtype.hasobject:
+            leaf[...] = copy.deepcopy(leaf)
+
+    tree.map_leaves(
+        visit, (data.obs, data.action, data.reward, data.extras, data.infos, data.tails.obs)
+    )
+
+
+def episodes(parts: Sequence[Any]) -> Any:
+    """Every env's first episode, then every env's second, and so on."""
+    if isinstance(parts[0], Mapping):
+        roles = dict.fromkeys(role for part in parts for role in part)
+        return {role: episodes([part[role] for part in parts if role in part]) for role in roles}
+    joined = Episodes.join(parts)
+    seen: Counter[tuple[int, int]] = Counter()
+    turns = []
+    for seat in zip(joined.env_id.tolist(), joined.agent.tolist(), strict=True):
+        seen[seat] += 1
+        turns.append(seen[seat])
+    return joined[np.lexsort((joined.env_id, np.array(turns)))]
+
+
+def spaces(parts: Sequence[Any]) -> Any:
+    """With roles, an actor knows only those that its envs have had."""
+    if not isinstance(parts[0], dict):
+        return parts[0]
+    return {role: space for part in parts for role, space in part.items()}
+
+
+def stats(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    counts = {key: sum(part[key] for part in parts) for key in _COUNTS}
+    return {
+        **counts,
+        **{key: fmean(part[key] for part in parts) for key in ("seconds", *_TIMES)},
+        "mean_batch_size": counts["rows"] / max(counts["batches"], 1),
+        "min_process_steps": max(part["min_process_steps"] for part in parts),
+        "workers": [dict(worker) for part in parts for worker in part["workers"]],
+    }
+
+
+def continued_stats(earlier: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """The totals of a replacement go on from those of the actor that was lost."""
+    if not earlier:
+        return now
+    workers = [
+        new | {key: old[key] + new[key] for key in _WORKER_TOTALS}
+        for old, new in zip(earlier["workers"], now["workers"], strict=True)
+    ]
+    totals = {key: earlier[key] + now[key] for key in ("seconds", *_COUNTS, *_TIMES)}
+    return now | totals | {"workers": workers}
