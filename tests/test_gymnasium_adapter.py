@@ -118,6 +118,23 @@ def test_infos_of_mixed_types_keep_their_values(values, expected):
         assert_same(envs.step([0, 0])[4], {"x": expected, "_x": np.ones(2, bool)})
 
 
+def test_the_final_observation_is_as_the_env_gave_it_before_its_reset():
+    class Reusing(Counter):
+        buffer = np.zeros(1)  # wider than the space, and overwritten by the reset
+
+        def reset(self, **keywords):
+            self.buffer[:] = 0
+            return self.buffer, {}
+
+        def step(self, action):
+            self.buffer[:] = 0.1
+            return self.buffer, 0, True, False, {}
+
+    with build([Reusing], autoreset_mode="SameStep") as envs:
+        envs.reset()
+        assert_same(envs.step([0])[4]["final_obs"][0], np.array([0.1]))
+
+
 def test_results_belong_to_the_caller():
     with build([Counter] * 2, 1, copy=False, autoreset_mode="Disabled") as envs:
         first, _ = envs.reset()

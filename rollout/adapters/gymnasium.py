@@ -213,18 +213,9 @@ class VectorEnv(AsyncVectorEnv):
         return batched(list(infos), rows, self.num_envs) if any(infos.blobs) else {}
 
     def _infos_with_finals(self, batch: Batch) -> dict[str, Any]:
-        outcomes = batch.outcomes
-        (ended,) = outcomes.episode_over.nonzero()
         infos = self._batched(batch.infos, self._rows)
-        if not len(ended):
-            return infos
-        observations = lockstep.split(outcomes.next_obs, ended)
-        last_infos = lockstep.infos_of(outcomes.infos, ended)
-        finals = [
-            {"final_obs": observation, "final_info": info}
-            for observation, info in zip(observations, last_infos, strict=True)
-        ]
-        return infos | batched(finals, ended, self.num_envs)
+        (ended,) = batch.outcomes.episode_over.nonzero()
+        return infos | self._batched(lockstep.infos_of(batch.outcomes.infos, ended), ended)
 
 
 def _start_pool(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from rollout import tree
 from rollout.batch import Infos
 from rollout.errors import EnvError
 from rollout.pool import Pool
@@ -31,14 +30,6 @@ def start_pool(build: Callable[..., Any], env_fns: Sequence[Any], **settings: An
 def infos_of(infos: Infos, rows: np.ndarray) -> Infos:
     """Like `Infos.take`, but faster for the few rows whose episode has ended."""
     return Infos([infos.blobs[row] for row in rows.tolist()])
-
-
-def split(observations: tree.Tree, rows: np.ndarray) -> list[Any]:
-    """The observation of each of `rows`. Keeping one does not keep the whole batch alive."""
-    picked = tree.take(observations, rows)
-    if isinstance(picked, np.ndarray):
-        return list(picked)
-    return [tree.take(picked, row) for row in range(len(rows))]
 
 
 class OwnErrors:

@@ -15,7 +15,7 @@ ARRAY_SPACES = (spaces.Box, *INTEGER_SPACES)
 AS_GIVEN: spaces.Space = spaces.Space()  # data of no standard space travels unchanged
 
 
-class SameStepDriver(Driver):
+class LockstepDriver(Driver):
     """A Gymnasium env that sees the very calls that the host library's own classes would make.
 
     A reset that the caller asks for brings all its keywords as `options`. So it can be told from
@@ -25,7 +25,6 @@ class SameStepDriver(Driver):
     def __init__(self, env: Any, action_space: spaces.Space) -> None:
         super().__init__(env)
         self._spaces = _map_spaces(_observed, env.observation_space), action_space
-        self.step = env.step  # type: ignore[method-assign]  # saves a Python call on every step
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         return self._spaces
@@ -34,20 +33,35 @@ class SameStepDriver(Driver):
         return self.env.reset(**(options or {}))
 
 
-class NextStepDriver(SameStepDriver):
+class SameStepDriver(LockstepDriver):
+    """Puts the final observation, just as the env gave it, into the info of an episode's end."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        if terminated or truncated:
+            return observation, reward, terminated, truncated, self._final(observation, info or {})
+        return result
+
+    def _final(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        return {"final_obs": observation, "final_info": info}
+
+
+class SB3Driver(SameStepDriver):
+    def _final(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        return {**info, "terminal_observation": observation}
+
+
+class NextStepDriver(LockstepDriver):
     """Answers an autoreset with the final observation, and resets in place of the next step."""
 
-    def __init__(self, env: Any, action_space: spaces.Space) -> None:
-        super().__init__(env, action_space)
-        self.step = self._step  # type: ignore[method-assign]
-        self._finished = False
-        self._last: Any = None
+    _finished = False
+    _last: Any = None
 
     def reset(self, seed: int | None, options: Any) -> Any:
         self._finished = options is None
         return (self._last[0], {}) if self._finished else super().reset(seed, options)
 
-    def _step(self, action: Any) -> Any:
+    def step(self, action: Any) -> Any:
         if self._finished:
             self._finished = False
             observation, info = self.env.reset()
@@ -70,7 +84,7 @@ def for_sb3(env_fn: Callable[[], Any]) -> Driver:
         return driver
     if not isinstance(driver, GymnasiumDriver):
         raise TypeError(f"expected a Gymnasium env or a match of agents, found {type(driver.env)}")
-    return SameStepDriver(driver.env, _acted(driver.env.action_space))  # SB3 nests by env first
+    return SB3Driver(driver.env, _acted(driver.env.action_space))  # SB3 nests by env first
 
 
 def _map_spaces(function: Callable[[spaces.Space], spaces.Space], space: Any) -> spaces.Space:

@@ -1,6 +1,7 @@
 """Between a pool's batches and SB3's fixed rows: one for each env, or for each agent slot."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,11 @@ class AgentRows:
         dones[acted] = ended
 
         infos: list[Any] = [None] * len(dones)
-        _place(infos, acted, _step_infos(outcomes, ended.nonzero()[0]))
+        (last,) = ended.nonzero()
+        _place(infos, acted, _step_infos(outcomes, last))
+        for row in last.tolist():
+            final = tree.take(outcomes.next_obs, row)
+            infos[acted[row]]["terminal_observation"] = tree.map_leaves(copy, final)
         for row in np.flatnonzero(~was_active).tolist():
             infos[row] = {"TimeLimit.truncated": False, "padded": True}
             if dones[row]:
@@ -143,12 +148,8 @@ def _step_infos(outcomes: Outcomes, ended: np.ndarray) -> list[Info]:
     infos = list(outcomes.infos)
     for info in infos:
         info["TimeLimit.truncated"] = False
-    if len(ended):
-        timed_out = (~outcomes.terminated[ended]).tolist()
-        finals = lockstep.split(outcomes.next_obs, ended)
-        for row, truncated, final in zip(ended.tolist(), timed_out, finals, strict=True):
-            infos[row]["TimeLimit.truncated"] = truncated
-            infos[row]["terminal_observation"] = final
+    for row in ended.tolist():
+        infos[row]["TimeLimit.truncated"] = not outcomes.terminated[row]
     return infos
 
 
