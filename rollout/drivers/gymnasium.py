@@ -6,6 +6,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rollout.drivers.base import Driver, HostDriver
+from rollout.errors import Misfit
+
+_SEED_LIMIT = 2**31  # the Atari emulator takes signed 32-bit seeds
 
 
 def recognise(env: Any) -> Driver | None:
@@ -27,6 +30,11 @@ class VectorDriver(HostDriver):
         super().__init__(env)
         self.size = env.num_envs
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        if getattr(env.unwrapped, "batch_size", self.size) != self.size:
+            raise ValueError(
+                f"a hosted vector env must step all its {self.size} envs at once, "
+                f"found batch_size={env.unwrapped.batch_size}"
+            )
         if self._mode is AutoresetMode.DISABLED:
             raise ValueError("a hosted vector env must reset itself, found AutoresetMode.DISABLED")
 
@@ -34,6 +42,10 @@ class VectorDriver(HostDriver):
         return self.env.single_observation_space, self.env.single_action_space
 
     def reset(self, seed: int | None, options: Any) -> Any:
+        if seed is not None and seed < _SEED_LIMIT:
+            seed = min(seed, _SEED_LIMIT - self.size)  # its envs get seed, seed + 1, ...
+        if options and "reset_mask" in options:
+            raise ValueError("a hosted vector env resets all its envs at once, found a reset_mask")
         observations, infos = self.env.reset(seed=seed, options=options)
         return observations, _split(infos, self.size) if infos else None
 
@@ -41,12 +53,13 @@ class VectorDriver(HostDriver):
         observations, rewards, terminated, truncated, batched = self.env.step(action)
         infos = _split(batched, self.size) if batched else None
         finals = None
-        if self._mode is AutoresetMode.SAME_STEP and infos:
-            finals = {
-                env: (infos[env]["final_obs"], infos[env].get("final_info"))
-                for env in np.flatnonzero(np.logical_or(terminated, truncated)).tolist()
-            }
-            for info in infos:
+        if self._mode is AutoresetMode.SAME_STEP:
+            finals = {}
+            for env in np.flatnonzero(np.logical_or(terminated, truncated)).tolist():
+                if not infos or "final_obs" not in infos[env]:
+                    raise Misfit(f"expected a final_obs for the host's env {env}, which ended")
+                finals[env] = infos[env]["final_obs"], infos[env].get("final_info")
+            for info in infos or ():
                 info.pop("final_obs", None)
                 info.pop("final_info", None)
         return observations, rewards, terminated, truncated, infos, finals

@@ -10,8 +10,8 @@ from entity_gym.env import (
     CategoricalActionMask,
     CategoricalActionSpace,
     Entity,
-    EnvList,
     Environment,
+    EnvList,
     GlobalCategoricalActionMask,
     GlobalCategoricalActionSpace,
     Observation,
@@ -66,7 +66,7 @@ class Replayable(Environment):
 
 
 class Named(Replayable):
-    """Gives every entity an id. entity-gym's indices skip those that have none, as in FloorIsLava."""
+    """Gives every entity an id. entity-gym's indices skip those without, as in FloorIsLava."""
 
     def reset(self):
         return self._named(super().reset())

@@ -1,5 +1,7 @@
+import runpy
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -306,3 +308,8 @@ def test_a_restart_cuts_the_lives_and_goes_on(tmp_path, hosted):
         assert own.obs["global"].ravel().tolist() == [0, 1, 0, 1, 2, 3]
         assert own.next_obs["global"].ravel().tolist() == [1, 2, 1, 2, 3, 4]
         assert own.truncated.tolist() == [False, True, False, False, False, False]
+
+
+def test_the_example_picks_the_best_cherries(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/entities.py"), run_name="__main__")
+    assert "mean return of 64 episodes: 1.000" in capsys.readouterr().out
