@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -194,8 +194,7 @@ def concat(rollouts: Iterable[Any]) -> Any:
     if not parts:
         raise ValueError("expected at least one rollout, found none")
     if isinstance(parts[0], Mapping):
-        roles = dict.fromkeys(role for part in parts for role in part)
-        return {role: concat(part[role] for part in parts if role in part) for role in roles}
+        return {role: concat(each) for role, each in _on_one_clock(parts).items()}
     parts = [part for part in parts if len(part)] or parts[:1]
     for name in ("extras", "infos"):
         keys = [sorted(getattr(part, name)) for part in parts]
@@ -226,6 +225,18 @@ def _relink(next_row: np.ndarray, columns: dict[str, Any]) -> None:
     life, step = columns["life"], columns["step"]
     found = _find(_keys(life[loose], step[loose] + 1), _keys(life[heads], step[heads]))
     next_row[loose] = np.append(heads, -1)[found]
+
+
+def _on_one_clock(parts: list[Mapping[Any, Rollout]]) -> dict[Any, list[Rollout]]:
+    """Each role's rollouts, with `t` continued over all roles: one may miss an env's last steps."""
+    roles = [role for part in parts for role in part]
+    flat = [replace(r, clock=min(o.clock for o in p.values())) for p in parts for r in p.values()]
+    starts = np.cumsum([0] + [len(each) for each in flat])
+    clocks = _continued_clocks(flat, np.concatenate([each.env_id for each in flat]), starts)
+    by_role: dict[Any, list[Rollout]] = {}
+    for role, each, t in zip(roles, flat, np.split(clocks, starts[1:-1]), strict=True):
+        by_role.setdefault(role, []).append(replace(each, t=t, clock=0))
+    return by_role
 
 
 def _continued_clocks(parts: list[Rollout], env_id: np.ndarray, starts: np.ndarray) -> np.ndarray:
