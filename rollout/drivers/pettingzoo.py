@@ -42,15 +42,14 @@ class PettingZooDriver(AgentsDriver):
         observations, rewards, terminated, truncated, infos = self.env.step(action)
         present = self._present(observations)
         if not (present == acting and len(observations) == len(rewards) == len(acting)):
-            left = set(acting).difference(present)
+            present = [a for a in present if not (terminated.get(a) or truncated.get(a))]
             observations, rewards = dict(observations), dict(rewards)
             terminated, truncated = dict(terminated), dict(truncated)
-            for agent in acting:
-                if agent in left or terminated.get(agent) or truncated.get(agent):
-                    observations.setdefault(agent, self._observations[agent])
-                    rewards.setdefault(agent, 0.0)
-                    was_truncated = truncated.setdefault(agent, False)
-                    terminated[agent] = terminated.get(agent) or not was_truncated
+            for agent in set(acting).difference(present):
+                observations.setdefault(agent, self._observations[agent])
+                rewards.setdefault(agent, 0.0)
+                was_truncated = truncated.setdefault(agent, False)
+                terminated[agent] = terminated.get(agent) or not was_truncated
             observations = _of(acting + present, observations)
         self._observations = dict(observations)
         return observations, rewards, terminated, truncated, infos

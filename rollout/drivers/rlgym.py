@@ -48,7 +48,7 @@ class RLGymDriver(AgentsDriver):
         if done:
             known = done | action
             action = {agent: known[agent] for agent in self._observations if agent in known}
-        observations, rewards, terminated, truncated = self.env.step(action)
+        observations, rewards, terminated, truncated = self.env.step(action.copy())
         self._observations = observations
         if done:
             observations = {a: value for a, value in observations.items() if a not in done}
