@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,7 +34,10 @@ def read(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise ConfigError(f"expected UTF-8 text; save the file as that ({error})") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"this is not valid TOML: {error}") from None
+        # With repr, which shows what looks like a space and is none.
+        place, lines = re.search(r"at line (\d+), column \d+\)$", str(error)), text.split("\n")
+        line = f" in {lines[int(place[1]) - 1]!r}" if place else ""
+        raise ConfigError(f"this is not valid TOML: {error}{line}") from None
 
 
 def assign(document: dict[str, Any], setting: str) -> str:
@@ -95,7 +99,7 @@ def _convert(value: Any, annotation: Any, key: str, known: list[str]) -> Any:
     }
     for name, field in fields.items():
         if field.required and name not in given:
-            line = f"a line {name} = ... to {key}" if key else f"the table [{name}]"
+            line = f"a line {name} = ... under [{key}]" if key else f"the table [{name}]"
             raise ConfigError(f"{prefix}{name} is missing; add {line}")
     return kind(**given)
 

@@ -53,6 +53,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
     [
         (CLEAN.encode("utf-16"), "expected UTF-8 text"),
         (b"[env\n", "not valid TOML.*line 1"),
+        ("\nseed =\xa03".encode(), r"line 2, column 7\) in 'seed =\\xa03'"),
         (b"", r"env is missing; add the table \[env\]"),
         (b'env = "CartPole-v1"', "expected env to be a table with keys from id, factory"),
         (b"[env]\n[collect]\nepisodes = 1", "env.id or env.factory, found neither"),

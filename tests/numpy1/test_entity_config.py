@@ -10,7 +10,7 @@ def test_random_actions_for_entity_envs_do_not_depend_on_the_workers(env):
             "seed": 0,
             "env": {"factory": f"entity_gym.examples:{env}"},
             "pool": {"num_envs": 1, "num_workers": workers},
-            "collect": {"total_steps": 300},
+            "collect": {"total_steps": 1500},
         }
         return rollout.run(rollout.Config.from_dict(document))
 
