@@ -249,8 +249,8 @@ def test_misuse_raises_and_loses_nothing():
         with pytest.raises(ResetNeeded):
             envs.reset(options={"reset_mask": np.array([True, False])})
         envs.reset()
-        for actions in ([0], [0, 3], [0, 0.5]):
-            with pytest.raises(ValueError, match="actions"):
+        for actions, error in [([0], ValueError), (np.zeros(3), ValueError), (0, TypeError)]:
+            with pytest.raises(error, match="actions"):
                 envs.step(actions)
         for mask in ([True, True], np.ones(2), np.ones(3, bool), np.zeros(2, bool)):
             with pytest.raises((TypeError, ValueError), match="reset_mask"):
@@ -270,11 +270,15 @@ def test_misuse_raises_and_loses_nothing():
             start()
 
 
-def test_float_actions_reach_the_env_as_given():
-    with build([partial(Scripted, [], action_space=spaces.Box(0, 1))]) as envs:
+@pytest.mark.parametrize(
+    ("space", "actions"),
+    [(spaces.Box(0, 1), np.array([[0.1]])), (spaces.Discrete(2), np.int8([-1]))],
+)
+def test_actions_reach_the_env_as_given(space, actions):
+    with build([partial(Scripted, [], action_space=space)]) as envs:
         envs.reset()
-        envs.step(np.array([[0.1]]))
-        assert_same(envs.get_attr("action"), (np.array([0.1]),))
+        envs.step(actions)
+        assert_same(envs.get_attr("action"), tuple(actions))
 
 
 def test_a_custom_space_works_with_shared_memory():

@@ -1,3 +1,4 @@
+import time
 from contextlib import closing
 from functools import partial
 
@@ -149,9 +150,9 @@ def test_ppo_trains_on_matches(env_fn, policy, length):
 
 
 def test_launches_are_staggered():
-    with build(Troubled, 2, num_instances=3, wait_time=0.3) as envs:
-        times = sorted(envs.get_attr("built_at"))
-    assert times[2] - times[0] > 0.4
+    start = time.monotonic()
+    with build(Troubled, num_instances=3, wait_time=0.3) as envs:
+        assert max(envs.get_attr("built_at")) - start >= 0.6
 
 
 @pytest.mark.parametrize(("cpus", "free", "expected"), [(3, 2**50, 3), (3, 0, 1), (1, 2**50, 1)])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from rollout.cpus import usable_cpus
+from rollout.cpus import cgroup_folders, usable_cpus
 from rollout.pool import Pool
 
 _HEADROOM = 2  # envs grow after their first reset, and the learner needs memory too
@@ -23,15 +23,11 @@ def free_memory(root: Path = Path("/")) -> int:
 
 
 def _cgroup_leftovers(root: Path) -> Iterator[int]:
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for ancestor in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / ancestor
-            for limit, usage in _CGROUP_FILES:
-                if (folder / limit).exists() and (most := (folder / limit).read_text()) != "max\n":
-                    # Usage includes cached files, which the kernel drops when it needs the room.
-                    yield int(most) - int((folder / usage).read_text()) + _cached(folder)
+    for folder in cgroup_folders(root):
+        for limit, usage in _CGROUP_FILES:
+            if (folder / limit).exists() and (most := (folder / limit).read_text()) != "max\n":
+                # Usage includes cached files, which the kernel drops when it needs the room.
+                yield int(most) - int((folder / usage).read_text()) + _cached(folder)
 
 
 def _cached(folder: Path) -> int:

@@ -1,7 +1,7 @@
 """`VectorEnv`: Gymnasium's `AsyncVectorEnv` on a pool; see docs/switching.md."""
 
 import multiprocessing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
 from functools import partial
@@ -98,6 +98,8 @@ class VectorEnv(AsyncVectorEnv):
     def step_async(self, actions: Any) -> None:
         if self._state is not AsyncState.DEFAULT or self.closed:
             super().step_async(actions)
+        if not isinstance(actions, Iterable):
+            raise TypeError(f"expected actions for {self.num_envs} envs, found {actions!r}")
         if np.count_nonzero(self._needs_reset):
             envs = np.flatnonzero(self._needs_reset).tolist()
             raise ResetNeeded(f"envs {envs} must be reset before they step")

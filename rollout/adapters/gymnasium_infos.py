@@ -30,16 +30,14 @@ def batched(infos: list[dict[Any, Any]], rows: np.ndarray, size: int) -> dict[An
 def _array(values: list[Any], rows: np.ndarray, size: int) -> np.ndarray:
     """Typed as Gymnasium does it, by the first value, unless that would change a later one."""
     first = values[0]
-    if isinstance(first, np.ndarray) and _alike(values):
+    one_type = len(set(map(type, values))) == 1
+    if one_type and (type(first) in (float, bool) or isinstance(first, np.number)):
+        return _spread(np.array(values, type(first)), rows, size, 0)
+    if one_type and type(first) is np.ndarray and len({(v.dtype, v.shape) for v in values}) == 1:
         return _spread(np.array(values, first.dtype), rows, size, 0)
     numeric = type(first) in (int, float, bool) or isinstance(first, np.number | np.ndarray)
     column = tree.column(values) if numeric else tree.objects(values)
     return _spread(column, rows, size, None if column.dtype == object else 0)
-
-
-def _alike(values: list[Any]) -> bool:
-    arrays = set(map(type, values)) == {np.ndarray}
-    return arrays and len({(value.dtype, value.shape) for value in values}) == 1
 
 
 def _spread(column: np.ndarray, rows: np.ndarray, size: int, filler: int | None) -> np.ndarray:

@@ -10,13 +10,15 @@ from rollout import attributes
 from rollout.drivers import AgentsDriver, Driver, driver_for
 from rollout.drivers.gymnasium import GymnasiumDriver
 
-INTEGER_SPACES = (spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-ARRAY_SPACES = (spaces.Box, *INTEGER_SPACES)
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 AS_GIVEN: spaces.Space = spaces.Space()  # data of no standard space travels unchanged
 
 
 class LockstepDriver(Driver):
     """A Gymnasium env that sees the very calls that the host library's own classes would make.
+
+    Actions travel as given: narrowing a float would change the episode, and some envs take
+    integers outside their space.
 
     A reset that the caller asks for brings all its keywords as `options`. So it can be told from
     an autoreset, and the pool's seed never replaces one that the env's factory has set.
@@ -75,7 +77,7 @@ def for_gymnasium(env_fn: Callable[[], Any], same_step: bool) -> Driver:
     if not isinstance(driver_for(env), GymnasiumDriver):
         raise TypeError(f"expected a Gymnasium env with one agent, found {type(env)}")
     kind = SameStepDriver if same_step else NextStepDriver
-    return kind(env, _map_spaces(_acted, env.action_space))
+    return kind(env, _map_spaces(lambda leaf: AS_GIVEN, env.action_space))
 
 
 def for_sb3(env_fn: Callable[[], Any]) -> Driver:
@@ -84,7 +86,7 @@ def for_sb3(env_fn: Callable[[], Any]) -> Driver:
         return driver
     if not isinstance(driver, GymnasiumDriver):
         raise TypeError(f"expected a Gymnasium env or a match of agents, found {type(driver.env)}")
-    return SB3Driver(driver.env, _acted(driver.env.action_space))  # SB3 nests by env first
+    return SB3Driver(driver.env, AS_GIVEN)  # SB3 nests by env first
 
 
 def _map_spaces(function: Callable[[spaces.Space], spaces.Space], space: Any) -> spaces.Space:
@@ -94,11 +96,6 @@ def _map_spaces(function: Callable[[spaces.Space], spaces.Space], space: Any) ->
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple([_map_spaces(function, part) for part in space])
     return function(space)
-
-
-def _acted(space: spaces.Space) -> spaces.Space:
-    """How actions travel. Only integers are checked: narrowing a float would change the episode."""
-    return space if isinstance(space, INTEGER_SPACES) else AS_GIVEN
 
 
 def _observed(space: spaces.Space) -> spaces.Space:
