@@ -15,6 +15,7 @@ from rollout._slots import Phase, Role, SingleSlot, Slot
 from rollout._stepper import Stepper
 from rollout._values import dump, load
 from rollout.drivers import AgentsDriver, Driver, HostDriver, driver_for
+from rollout.errors import Misfit
 from rollout.messages import Answer, Built, Call, EnvPlan, Failed, NewRole, Packed, Plan, Reply
 
 MAX_ROLES = 1024
@@ -135,7 +136,11 @@ class Worker:
                 results.append(dump(job.unpack()(self._drivers[index])))
             except BaseException as error:
                 results.append(Failed.of(index, Phase.CALL, error))
-        self._reply(Answer(call.number, results))
+        try:
+            self._reply(Answer(call.number, results))
+        except (Misfit, MemoryError) as error:  # together they are too large
+            failures = [Failed.of(index, Phase.CALL, error) for index, _ in call.jobs]
+            self._reply(Answer(call.number, [*failures]))
 
     def _reply(self, message: Any) -> None:
         with self._replying:

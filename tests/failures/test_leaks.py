@@ -232,6 +232,7 @@ def test_memory_that_cannot_be_had_is_an_error_with_its_size():
 
     with rollout.Pool(Tracer, 1) as pool:
         pool.apply(cap)
+        failure(rollout.EnvError, pool.get_attr, "level", match="in call.*cannot get 33,554,432")
         failure(rollout.EnvError, run, pool, match="cannot get 33,554,432 bytes of shared")
 
 
