@@ -6,6 +6,7 @@ PYTHON_3_10 ?= python3.10
 SOURCES := setup.py pyproject.toml $(wildcard rollout/*.pyx rollout/*.pxd rollout/*.h)
 STUBBED := $(subst /,.,$(basename $(wildcard rollout/*.pyx)))
 CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,transport spaces infos pool collector))
+SANITIZED_TESTS ?= $(CORE_TESTS) tests/failures/test_damage.py
 
 .PHONY: run test test-numpy1 lint bench sanitize
 
@@ -24,6 +25,18 @@ lint: .venv/tools
 	.venv/bin/cython-lint rollout/*.pyx rollout/*.pxd
 	.venv/bin/mypy
 	.venv/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml $(STUBBED)
+
+# The core's tests and the fuzzer, with bounds checks, AddressSanitizer and UBSan.
+# In a copy of the tree, since that build would replace the ordinary one.
+sanitize: .venv/tools
+	rm -rf build/sanitize && mkdir -p build/sanitize
+	cp -r rollout tests bench setup.py pyproject.toml README.md LICENSE build/sanitize
+	cd build/sanitize && ROLLOUT_CHECKED=1 ../../.venv/bin/python setup.py --quiet build_ext --inplace --force
+	cd build/sanitize && export PYTHONMALLOC=malloc \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:handle_segv=0:malloc_context_size=0:quarantine_size_mb=16 \
+		&& ../../.venv/bin/python -m pytest $(SANITIZED_TESTS) \
+		&& ../../.venv/bin/python -m bench.fuzz --pools 2000 --values 200000
 
 bench:
 	bench/run

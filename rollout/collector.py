@@ -10,7 +10,7 @@ from typing import Any
 from rollout.arguments import count
 from rollout.batch import REQUIRED, Batch
 from rollout.columns import snapshot
-from rollout.errors import Misfit, UsageError
+from rollout.errors import CorruptRecord, Misfit, UsageError
 from rollout.evaluation import Evaluation
 from rollout.interrupts import Deferral
 from rollout.pool import Pool
@@ -185,6 +185,9 @@ class Collector:
         with Deferral() as deferral, self.pool._exclusive():
             try:
                 yield deferral
+            except CorruptRecord:
+                self._recorders = None  # their columns may be half filled, or hold the damage
+                raise
             finally:
                 self._exchange.horizon = _NO_HORIZON
 

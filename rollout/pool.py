@@ -302,20 +302,20 @@ class Pool:
 
     def stats(self) -> dict[str, Any]:
         """Totals since the pool was built; see docs/pool.md."""
-        with self._exclusive():
-            pace = self._exchange.pace
-            return {
-                "seconds": time.monotonic() - self._built_at,
-                "waiting_seconds": pace.waiting_ns / 1e9,
-                "caller_seconds": pace.caller_ns / 1e9,
-                "batches": pace.batches,
-                "rows": pace.rows,
-                "mean_batch_size": pace.rows / max(pace.batches, 1),
-                "min_process_steps": self.min_process_steps,
-                "restarts": self._crew.restarts,
-                "recycles": self._crew.recycles,
-                "workers": [post.stats() for post in self._crew.posts],
-            }
+        self._exchange.check_thread()
+        pace = self._exchange.pace
+        return {
+            "seconds": time.monotonic() - self._built_at,
+            "waiting_seconds": pace.waiting_ns / 1e9,
+            "caller_seconds": pace.caller_ns / 1e9,
+            "batches": pace.batches,
+            "rows": pace.rows,
+            "mean_batch_size": pace.rows / max(pace.batches, 1),
+            "min_process_steps": self.min_process_steps,
+            "restarts": self._crew.restarts,
+            "recycles": self._crew.recycles,
+            "workers": [post.stats() for post in self._crew.posts],
+        }
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:

@@ -221,7 +221,9 @@ def concat(rollouts: Iterable[Any]) -> Any:
 
 def _relink(next_row: np.ndarray, columns: dict[str, Any]) -> None:
     loose = np.flatnonzero((next_row < 0) & ~columns["terminated"] & ~columns["truncated"])
-    heads = np.setdiff1d(np.flatnonzero(columns["step"] > 0), next_row)
+    unlinked = columns["step"] > 0
+    unlinked[next_row[next_row >= 0]] = False
+    heads = np.flatnonzero(unlinked)
     life, step = columns["life"], columns["step"]
     found = _find(_keys(life[loose], step[loose] + 1), _keys(life[heads], step[heads]))
     next_row[loose] = np.append(heads, -1)[found]
