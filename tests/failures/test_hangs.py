@@ -16,15 +16,17 @@ from tests.failures.envs import Fault, Tracer, wait_for
 from tests.failures.helpers import failure, pids, policy, run, script
 
 
-def hanging(hang, phase="step", **options):
-    return rollout.Pool([Tracer, partial(Tracer, Fault(hang, phase))], num_workers=1, **options)
+def hanging(hang, phase="step", marker=None, **options):
+    stuck = partial(Tracer, Fault(hang, phase, once=marker))
+    return rollout.Pool([Tracer, stuck], num_workers=1, **options)
 
 
 @pytest.mark.parametrize("hang", [envs.hang_in_python, envs.hang_in_c])
-def test_a_hang_gives_one_warning_with_the_env_and_its_stack(hang, monkeypatch):
+def test_a_hang_gives_one_warning_with_the_env_and_its_stack(hang, monkeypatch, tmp_path):
     assert watch.STALL_SECONDS == 60
-    with hanging(hang) as pool:
+    with hanging(hang, marker=tmp_path / "stuck") as pool:
         run(pool, 1)
+        wait_for((tmp_path / "stuck").exists)
         monkeypatch.setattr(watch, "STALL_SECONDS", 0.3)
         with pytest.warns(rollout.StallWarning) as caught:
             while not caught:

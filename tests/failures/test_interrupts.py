@@ -39,12 +39,12 @@ def interrupted(seconds, method, *args, **kwargs):
     def press(*_):
         nonlocal pressed
         stack = traceback.walk_stack(sys._getframe())
-        if any(frame.f_code is method.__code__ for frame, _ in stack):
+        if not pressed and any(frame.f_code is method.__code__ for frame, _ in stack):
             pressed = True
             signal.raise_signal(signal.SIGINT)
 
     with alarm(press) as set_timer:
-        set_timer(max(seconds, 1e-6))
+        set_timer(max(seconds, 1e-6), 1e-3)  # again, if it comes before the call
         try:
             result = method(*args, **kwargs)
         except KeyboardInterrupt:

@@ -124,7 +124,8 @@ def test_killing_everything_leaves_nothing_in_dev_shm():
             process.stdout.readline()
             time.sleep(moments.random())
             parent = psutil.Process(process.pid)
-            parent.suspend()
+            parent.suspend()  # so that it starts and reaps no more
+            os.waitpid(process.pid, os.WUNTRACED)
             everyone = [*parent.children(), parent]
             for each in everyone:
                 each.kill()
