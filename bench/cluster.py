@@ -43,12 +43,14 @@ def race(collectors: dict[str, Any], steps: int, rounds: int, seconds: float) ->
     rates: dict[str, list[float]] = {name: [] for name in collectors}
     for collector in collectors.values():
         collector.collect(steps=steps)
+        collector.flush()
     for turn in range(rounds):
         for name in list(collectors)[:: -1 if turn % 2 else 1]:
             rows, start = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < seconds:
+            while time.perf_counter() - start < seconds:
                 rows += len(collectors[name].collect(steps=steps))
-            rates[name].append(rows / elapsed)
+            rows += len(collectors[name].flush())  # so that none works on in another's turn
+            rates[name].append(rows / (time.perf_counter() - start))
     base = median(next(iter(rates.values())))
     for name, each in rates.items():
         spread = f"{min(each):,.0f} to {max(each):,.0f}"
@@ -56,7 +58,7 @@ def race(collectors: dict[str, Any], steps: int, rounds: int, seconds: float) ->
 
 
 @app.command
-def scaling(rounds: int = 5, seconds: float = 1.0) -> None:
+def scaling(rounds: int = 3, seconds: float = 1.0) -> None:
     """Four actors against one, each with 8 workers whose envs sleep 10 ms a step."""
     make = partial(rollout.ray.Collector, Sleeping, coin, cpus_per_actor=8, seed=0)
     with make(actors=1) as one, make(actors=4) as four:
@@ -64,18 +66,17 @@ def scaling(rounds: int = 5, seconds: float = 1.0) -> None:
 
 
 @app.command
-def overhead(rounds: int = 15, seconds: float = 1.0, steps: int = 128) -> None:
+def overhead(steps: int = 128, rounds: int = 7, seconds: float = 1.0) -> None:
     """One actor against a local Collector, on 64 CartPoles with a worker per core."""
     keywords: dict[str, Any] = {"num_envs": 64, "num_workers": CPUS, "seed": 0}
-    with (
-        rollout.Pool("CartPole-v1", **keywords) as pool,
-        rollout.ray.Collector("CartPole-v1", coin, actors=1, **keywords) as actor,
-    ):
-        race({"local": rollout.Collector(pool, coin), "1 actor": actor}, steps, rounds, seconds)
+    make = partial(rollout.ray.Collector, "CartPole-v1", coin, actors=1, **keywords)
+    with rollout.Pool("CartPole-v1", **keywords) as pool, make() as actor, make(lag=1) as ahead:
+        local = rollout.Collector(pool, coin)
+        race({"local": local, "1 actor": actor, "1 actor, lag=1": ahead}, steps, rounds, seconds)
 
 
 @app.command
-def traffic(seconds: float = 5.0) -> None:
+def traffic(seconds: float = 3.0) -> None:
     """Bytes on the wire and the driver's CPU time per step, with 4 actors on a second node."""
     workloads = {
         "cartpole": ("CartPole-v1", 64),

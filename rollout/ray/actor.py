@@ -1,6 +1,5 @@
 """What runs in each Ray actor, and the messages that it gets and gives."""
 
-import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -194,9 +193,7 @@ class Actor:
         roles = list(observation_space) if isinstance(observation_space, dict) else []
         spaces = None if roles == self._roles_told else (observation_space, pool.action_space)
         self._roles_told = roles
-        with contextlib.suppress(WorkerFailure):  # a failed pool has no stats, but may have rows
-            self._stats = pool.stats()
-        return Reply(value, self._stats, spaces)
+        return Reply(value, pool.stats(), spaces)
 
 
 def packed(value: Any) -> Packed:

@@ -19,7 +19,9 @@ _WORKER_TOTALS = ("restarts", "process_steps", "busy_seconds", "cpu_seconds")
 
 
 def rollouts(parts: Sequence[Any]) -> Any:
-    """Arrays from Ray are read-only views of its store. Joining copies them for the caller."""
+    """Arrays from Ray are read-only views of its store. The caller gets copies."""
+    if len(parts) == 1:  # already linked and in order
+        return copy.deepcopy(parts[0])
     merged = concat(parts)
     for data in merged.values() if isinstance(merged, Mapping) else [merged]:
         _copy_objects(data)

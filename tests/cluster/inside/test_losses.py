@@ -127,6 +127,8 @@ def test_an_env_error_arrives_as_itself_and_its_rows_can_be_flushed():
         with pytest.raises(rollout.EnvError, match="env 0 failed in step") as raised:
             collector.collect(steps=9)
         assert raised.value.env_ids == [0]
-        assert collector.flush().step.tolist() == [0, 1, 2]
+        rows = collector.flush()
+        assert rows.step.tolist() == [0, 1, 2]
+        assert rows.obs.flags.writeable
     with pytest.raises(rollout.EnvError, match="failed in build"):
         rollout.ray.Collector("Missing-v0", by_step, actors=1)
