@@ -84,5 +84,5 @@ def test_a_driver_turns_any_simulator_into_rows(driver, expected):
 
 
 def test_a_simulator_without_a_driver_is_an_error():
-    with pytest.raises(rollout.EnvError, match="an env or a Driver, found .*Piles"):
+    with pytest.raises(rollout.EnvError, match=r"an env or a Driver, found .*Piles"):
         rollout.Pool(Piles, num_workers=0)
