@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpe2 import simple_spread_v4
@@ -131,17 +132,18 @@ def test_calls_take_rows_and_run_once_per_match():
 
 
 @pytest.mark.parametrize(
-    ("env_fn", "policy", "length"),
+    ("env_fn", "length"),
     [
-        (partial(simple_spread_v4.parallel_env, max_cycles=5), "MlpPolicy", 5),
-        (partial(Teams, [1, 3]), "MlpPolicy", 3),
-        (Duel, "MlpPolicy", 4),
+        (partial(simple_spread_v4.parallel_env, max_cycles=5), 5),
+        (partial(Teams, [1, 3]), 3),
+        (Duel, 4),
     ],
     ids=["pettingzoo", "lists", "rlgym"],
 )
-def test_ppo_trains_on_matches(env_fn, policy, length):
+def test_ppo_trains_on_matches(env_fn, length):
+    torch.set_num_threads(1)
     with closing(VecNormalize(VecMonitor(VecEnv(env_fn, num_instances=2)))) as envs:
-        model = PPO(policy, envs, n_steps=16, batch_size=16, n_epochs=1, seed=0)
+        model = PPO("MlpPolicy", envs, n_steps=16, batch_size=16, n_epochs=1, seed=0)
         before = model.policy.parameters_to_vector()
         after = model.learn(32 * envs.num_envs).policy.parameters_to_vector()
     assert np.isfinite(after).all()
