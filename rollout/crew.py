@@ -36,7 +36,11 @@ class Crew:
         self.calls = Calls(lambda book: members[book.lane])
         self._watch = Watch(settings.step_timeout)
         self._placement = Placement()
-        self._selector = Selector(self.exchange)
+        try:
+            self._selector = Selector(self.exchange)
+        except OSError:  # out of descriptors
+            self.exchange.doorbell.close()
+            raise
         if settings.inline:
             self._selector.run_inline = self._run_inline
         forks.owned.add(self.exchange)
