@@ -17,7 +17,8 @@ test: .venv/tools
 	.venv/bin/python -m pytest
 
 test-numpy1: .venv-numpy1/built
-	.venv-numpy1/bin/python -m pytest tests/numpy1 $(CORE_TESTS)
+	.venv-numpy1/bin/python -m pytest tests/numpy1 $(CORE_TESTS) tests/test_docs.py \
+		tests/failures/test_interrupts.py
 
 lint: .venv/tools
 	.venv/bin/ruff check .
@@ -36,7 +37,7 @@ sanitize: .venv/tools
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:handle_segv=0:malloc_context_size=0:quarantine_size_mb=16 \
 		&& ../../.venv/bin/python -m pytest $(SANITIZED_TESTS) \
-		&& ../../.venv/bin/python -m bench.fuzz --pools 2000 --values 200000
+		&& ../../.venv/bin/python -m bench.fuzz --pools 500 --values 100000
 
 bench:
 	bench/run

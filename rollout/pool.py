@@ -141,8 +141,11 @@ class Pool:
                 complete = exchange.ask(wait_all) or self._crew.wait(exchange.missing, timeout)
                 delivery = exchange.peek()
                 batch = Batch(delivery, 0) if exchange.roles is None else self._by_role(delivery)
+                if not (delivery.blank and complete):  # asked first: 3.10 heeds Ctrl-C at a jump
+                    exchange.delivered = delivery
+                    return batch
                 exchange.delivered = delivery
-                if not (delivery.blank and complete and exchange.in_flight):
+                if not exchange.in_flight:
                     return batch
         finally:
             exchange.busy = False

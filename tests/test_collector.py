@@ -5,7 +5,6 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -165,17 +164,14 @@ def test_a_total_comes_from_the_fastest_envs():
 
 
 def test_what_a_policy_edits_or_reuses_is_stored_as_it_was():
-    buffer = torch.zeros(4, requires_grad=True)
+    buffer = np.zeros(4)
 
     def careless(batch):
         rows = len(batch)
-        with torch.no_grad():
-            buffer[:rows] = torch.from_numpy(batch.obs[:, 0])
+        buffer[:rows] = batch.obs[:, 0]
         ragged = Ragged.from_lengths(np.repeat(batch.env_id, batch.step), batch.step)
         batch.obs[:] = batch.env_id[:] = batch.step[:] = -1
-        return Act(
-            torch.zeros(rows, dtype=torch.int32), {"seen": (buffer[:rows],), "ragged": ragged}
-        )
+        return Act(np.zeros(rows, np.int32), {"seen": (buffer[:rows],), "ragged": ragged})
 
     with rollout.Pool(Counter, 4) as pool:
         data = rollout.Collector(pool, careless).collect(steps=7)

@@ -207,3 +207,16 @@ def test_cpu_tensors_share_memory_with_their_arrays():
 def test_bad_arguments_are_refused(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_a_plain_policy_may_return_tensors_that_track_gradients():
+    weight = torch.ones(1, requires_grad=True)
+
+    def policy(batch):
+        seen = torch.from_numpy(batch.obs) * weight
+        return rollout.Act(torch.zeros(len(batch), dtype=torch.int32), {"seen": seen}, seen)
+
+    with rollout.Pool("CartPole-v1", 2, num_workers=0) as pool:
+        data = rollout.Collector(pool, policy).collect(steps=3)
+    assert (data.extras["seen"] == data.obs).all()
+    assert (data.bootstrap.state == data.obs[data.bootstrap_rows]).all()
