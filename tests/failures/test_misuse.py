@@ -75,7 +75,7 @@ def test_use_after_close_is_an_error():
     with rollout.Pool(Tracer, 1) as pool:
         collector = rollout.Collector(pool, policy)
         pending = pool.apply(lambda env: env.steps, wait=False)
-    calls = pool.recv, pool.reset, pool.render, pool.stats, partial(pool.send, [0])
+    calls = pool.recv, pool.reset, pool.render, pool.waiting, partial(pool.send, [0])
     for call in (*calls, partial(pool.add_workers, 1), partial(collector.collect, steps=1)):
         failure(UsageError, call, match="closed")
     assert pending.result() == [0]
