@@ -121,6 +121,9 @@ def main(*, rounds: Annotated[int, Parameter(validator=Number(gt=0))] = 7) -> No
         worker_memory("image"),
         rollout_memory("cartpole", calls=40),
         rollout_memory("image", calls=4),
+        start_up(
+            "first batch, Gymnasium imported", "import gymnasium, rollout; rollout.Pool", rounds
+        ),
         start_up("first batch, from `Pool(...)`", "import rollout; rollout.Pool", rounds),
         start_up("first batch, from `import rollout`", "", rounds),
     ]

@@ -45,6 +45,14 @@ cdef int add_entry(Delivery delivery, Flight flight, Py_ssize_t index, int64_t h
     return add_items(delivery, book, flight.record, entry.items, entry.count, shown)
 
 
+cdef bint has_lives(Book book) noexcept:
+    cdef Py_ssize_t index
+    for index in range(book.count):
+        if book.items[index].flags & ALIVE:
+            return True
+    return False
+
+
 cdef bint is_in_env_order(list flights) noexcept:
     cdef int previous = -1
     for flight in flights:
@@ -67,10 +75,14 @@ cdef class Delivery:
 
     @property
     def blank(self):
-        """Whether later commands have superseded all that it held."""
-        if self.rows or self.cuts is not None:
+        """Whether later commands have superseded all that it would tell. Ask before `commit`."""
+        if self.rows or any([(<Rows>rows).count for rows in self.outcomes]):
             return False
-        return not any([(<Rows>rows).count for rows in self.outcomes])
+        for flight in self.flights:
+            for book in (<Flight>flight).books:
+                if has_lives(book):  # which its reset cuts
+                    return False
+        return True
 
     cdef int add_book(self, Book book, int64_t horizon) except -1:
         cdef Py_ssize_t index

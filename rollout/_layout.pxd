@@ -10,6 +10,7 @@ cdef class Column:
 
 cdef class Layout:
     cdef readonly size_t least_bytes  # of one row
+    cdef tuple arguments
 
     cdef int pack(self, value, Writer out) except -1
     cdef unpack(self, Cursor* cursor)

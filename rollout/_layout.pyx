@@ -45,8 +45,14 @@ cdef class Column:
 cdef class Layout:
     """Any Python object. Its batch is an array of objects."""
 
+    def __cinit__(self, *arguments):
+        self.arguments = arguments
+
     def __init__(self):
         self.least_bytes = 5
+
+    def __reduce__(self):
+        return type(self), self.arguments
 
     cdef int pack(self, value, Writer out) except -1:
         return put_value(out, value)

@@ -45,6 +45,5 @@ static inline void discard_pages(int fd, int64_t offset, int64_t size) {
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
 }
 
-static inline int open_process(int pid) { return syscall(SYS_pidfd_open, pid, 0); }
 static inline int open_bell(void) { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }
 static inline void ring_bell(int fd) { eventfd_write(fd, 1); }

@@ -14,7 +14,6 @@ cdef extern from "_sys.h" nogil:
     void wake_on(uint64_t* word)
     int open_memory_file()
     void discard_pages(int fd, int64_t offset, int64_t size)
-    int open_process(int pid)
     int open_bell()
     void ring_bell(int fd)
 

@@ -6,7 +6,7 @@ from libc.stdint cimport intptr_t
 from posix.signal cimport kill, sigfillset, sigset_t
 from posix.unistd cimport getpid, getppid, usleep
 
-from rollout._sys cimport open_bell, open_memory_file, open_process
+from rollout._sys cimport open_bell, open_memory_file
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -30,11 +30,6 @@ def memory_file():
 
 def bell():
     return checked(open_bell())
-
-
-def process_descriptor(int pid):
-    """A descriptor that becomes readable when the process ends."""
-    return checked(open_process(pid))
 
 
 cdef void* follow(void* parent) noexcept nogil:

@@ -51,8 +51,6 @@ class Crew:
             post.members.append(member)
             self._members[member.lane] = member
             self.exchange.lanes.append(member.lane)
-            if not self.settings.inline:
-                self._selector.watch(member.process.descriptor)
 
     def wait(self, missing: Callable[[], int], timeout: float | None = None) -> bool:
         return self._selector.wait(missing, self.attend, timeout)
@@ -108,7 +106,7 @@ class Crew:
         self._run_inline()
         while any(member.lane in self._members for member in members):
             with Deferral():
-                self._listen(0 if self.settings.inline else 0.02)
+                self._listen(0 if self.settings.inline else 0.002)
                 for member in members:
                     member.hurry()
                     if member.ended and member.lane in self._members:
@@ -141,11 +139,13 @@ class Crew:
             member.process.run()
             self.exchange.attention |= member.process.ended
 
-    def _listen(self, timeout: float = 0) -> None:
-        ended = self._selector.ended(timeout)  # first, so that all their replies are in
+    def _listen(self, pause: float = 0) -> None:
+        if pause:
+            time.sleep(pause)
         for member in self._members.values():
+            ended = member.ended or member.process.ended  # first, so that all its replies are in
             hear_replies(member, self.calls, self.roles)
-            if member.process.ended if self.settings.inline else member.process.descriptor in ended:
+            if ended:
                 member.bury()
 
     def _check(self) -> None:

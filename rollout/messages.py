@@ -18,6 +18,9 @@ class Packed:
     def unpack(self) -> Any:
         return pickle.loads(self._pickled)
 
+    def is_copy_of(self, other: "Packed") -> bool:
+        return self._pickled == other._pickled
+
 
 class Unpacked(Packed):
     """The same for a worker in the caller's process, where a debugger wants the real thing."""
@@ -77,6 +80,7 @@ class NewRole(NamedTuple):
 
     name: str | None
     spaces: Packed
+    layouts: Packed
     env: int
     agent: str
 

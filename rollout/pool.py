@@ -114,7 +114,7 @@ class Pool:
             self.min_process_steps = min_process_steps
             shares = np.array_split(np.arange(num_envs), min(max(workers, 1), num_envs))
             self._roster.add([[factories[index] for index in share] for share in shares])
-            if settings.has_roles or not self._crew.roles.spaces:  # only a reset shows the spaces
+            if settings.has_roles or not self._exchange.observations:  # only a reset shows the spaces
                 self._roster.start()
                 self._crew.wait_while(lambda: any(lane.in_flight for lane in self._exchange.lanes))
         except BaseException:
@@ -332,7 +332,7 @@ class Pool:
         return {name: Batch(delivery, role) for role, name in enumerate(self._exchange.roles or ())}
 
     def _spaces(self, side: int) -> Any:
-        spaces = {name: pair[side] for name, pair in self._crew.roles.spaces.items()}
+        spaces = {name: role.spaces[side] for name, role in self._crew.roles.declared.items()}
         return spaces if self._crew.settings.has_roles else spaces[None]
 
     def _ids(self, env_ids: EnvIds) -> list[int]:

@@ -9,7 +9,7 @@ import time
 from typing import NamedTuple
 
 from rollout._shm import Channel, Doorbell
-from rollout._system import memory_file, process_descriptor
+from rollout._system import memory_file
 
 STACK_SIGNAL = signal.SIGRTMAX - 1
 
@@ -51,11 +51,13 @@ class Process:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self.pid = self._popen.pid
+
+    @property
+    def ended(self) -> bool:
         try:
-            self.descriptor = process_descriptor(self.pid)
-        except OSError:
-            self._end()
-            raise
+            return bool(os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+        except ChildProcessError:  # the caller ignores SIGCHLD, or has reaped it
+            return True
 
     def send_signal(self, number: int) -> None:
         # Not Popen's method: that reaps the worker, after which its group id could be reused.
@@ -73,11 +75,6 @@ class Process:
 
     def reap(self) -> tuple[int, str]:
         """End the worker and its children. Returns its exit code, and its stack if it crashed."""
-        os.close(self.descriptor)
-        self.descriptor = -1
-        return self._end()
-
-    def _end(self) -> tuple[int, str]:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         self.send_signal(signal.SIGKILL)

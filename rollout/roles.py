@@ -3,45 +3,59 @@
 from typing import Any
 
 from rollout._exchange import Exchange
+from rollout._table import lazy
 from rollout.errors import EnvError
 from rollout.member import Member, envs_in_words
-from rollout.messages import NewRole
+from rollout.messages import NewRole, Packed
+
+
+class Declaration:
+    """The spaces that one env gave. Unpickling them imports Gymnasium, which can often be saved."""
+
+    def __init__(self, member: Member, role: NewRole) -> None:
+        self.env_ids = member.post.env_ids(role.env)
+        self.who = envs_in_words(self.env_ids) + role.agent
+        self.role = role
+
+    @lazy
+    def spaces(self) -> tuple[Any, Any]:
+        return self.unpack(self.role.spaces)
+
+    def unpack(self, packed: Packed) -> Any:
+        try:
+            return packed.unpack()
+        except Exception as error:
+            message = f"the spaces of {self.who} cannot be unpickled: {error}"
+            raise EnvError(message, self.env_ids, "build") from error
+
+    def check(self, other: "Declaration") -> None:
+        if other.role.spaces.is_copy_of(self.role.spaces):
+            return
+        from rollout.spaces import same
+
+        fix = "give them different roles" if self.role.name else "serve both with Pool(roles=...)"
+        sides = zip(("observation", "action"), self.spaces, other.spaces, strict=True)
+        for side, known, found in sides:
+            if not same(known, found):
+                clash = f"{self.who} has {known}, but {other.who} has {found}"
+                raise EnvError(f"{side} spaces differ: {clash}; {fix}", other.env_ids, "build")
 
 
 class Roles:
     def __init__(self, exchange: Exchange) -> None:
-        self.spaces: dict[Any, tuple[Any, Any]] = {}  # (observation, action), in order of number
+        self.declared: dict[Any, Declaration] = {}  # by name, in order of number
         self._exchange = exchange
-        self._first_seen: dict[str | None, str] = {}
 
     def admit(self, member: Member, role: NewRole) -> None:
         """Give a worker's new role the pool's number for it. Its spaces must agree."""
-        from rollout import spaces  # Gymnasium's import should overlap the workers' start
-
-        env_ids = member.post.env_ids(role.env)
-        who = envs_in_words(env_ids) + role.agent
-        try:
-            pair = role.spaces.unpack()
-        except Exception as error:
-            raise EnvError(f"the spaces of {who} cannot be unpickled: {error}", env_ids) from error
-        if role.name not in self.spaces:
-            self.spaces[role.name] = pair
-            self._first_seen[role.name] = who
-            self._exchange.observations.append(spaces.layout_of(pair[0]))
-            self._exchange.actions.append(spaces.layout_of(pair[1], action=True))
+        declaration = Declaration(member, role)
+        if role.name in self.declared:
+            self.declared[role.name].check(declaration)
+        else:
+            observations, actions = declaration.unpack(role.layouts)
+            self.declared[role.name] = declaration
+            self._exchange.observations.append(observations)
+            self._exchange.actions.append(actions)
             if self._exchange.roles is not None:
                 self._exchange.roles.append(role.name)
-        for what, known, found in zip(
-            ("observation", "action"), self.spaces[role.name], pair, strict=True
-        ):
-            if not spaces.same(known, found):
-                fix = (
-                    "give them different roles" if role.name else "serve both with Pool(roles=...)"
-                )
-                raise EnvError(
-                    f"{what} spaces differ: {self._first_seen[role.name]} has {known}, "
-                    f"but {who} has {found}; {fix}",
-                    env_ids,
-                    "build",
-                )
-        member.lane.add_role(list(self.spaces).index(role.name))
+        member.lane.add_role(list(self.declared).index(role.name))

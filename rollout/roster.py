@@ -24,8 +24,6 @@ class Roster:
                 crew.posts.append(posts[-1])
                 crew.launch(posts[-1])
                 env_id += len(factories)
-            import rollout.spaces  # noqa: F401  # slow, so do it while the workers start
-
             crew.wait_while(lambda: not all(post.members[-1].ready for post in posts))
             self._check_hosts(posts)
             with Deferral():

@@ -1,4 +1,7 @@
-"""The selector loop: sleeps until enough process steps are in, or a worker needs attention."""
+"""The selector loop: sleeps until enough process steps are in, or a worker needs attention.
+
+It also wakes every 50 ms, to look for workers that have died or stand still.
+"""
 
 import math
 import select
@@ -35,20 +38,11 @@ class Selector:
             elif (remaining := deadline - time.monotonic()) <= 0:
                 return False
             elif doorbell.arm(count):
-                for descriptor, _ in self._epoll.poll(min(exchange.nap(), remaining), 8):
-                    if descriptor != doorbell.bell:
-                        exchange.attention = True
-
-    def watch(self, process_descriptor: int) -> None:
-        self._epoll.register(process_descriptor, select.EPOLLIN)
-
-    def ended(self, timeout: float = 0) -> set[int]:
-        """The descriptors of the watched processes that have ended. Each is reported once."""
-        ended = {descriptor for descriptor, _ in self._epoll.poll(timeout)}
-        ended.discard(self._exchange.doorbell.bell)
-        for descriptor in ended:
-            self._epoll.unregister(descriptor)
-        return ended
+                try:
+                    self._epoll.poll(min(exchange.nap(), remaining), 1)
+                except OSError:
+                    if exchange.refusal is None:  # else a signal handler has closed the pool
+                        raise
 
     def close(self) -> None:
         self._epoll.close()

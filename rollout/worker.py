@@ -121,7 +121,8 @@ class Worker:
                 raise ValueError(f"a pool may have {MAX_ROLES:,} roles, found more")
             layouts = spaces.layout_of(observations), spaces.layout_of(actions, action=True)
             who = f", agent {agent!r}" if isinstance(slot, AgentsSlot) else ""
-            self._reply(NewRole(name, Packed(pair), slot.index, who))  # the parent judges a clash
+            # The parent judges a clash.
+            self._reply(NewRole(name, Packed(pair), Packed(layouts), slot.index, who))
             role = Role(self._role_count, *layouts)
             self._role_count += 1
             self._roles[name] = pair, role

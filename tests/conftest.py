@@ -24,8 +24,6 @@ OUR_DESCRIPTORS = (
     "/memfd:rollout",
     "/dev/shm/",
     "anon_inode:[event",
-    "anon_inode:[pidfd]",
-    "pidfd",
 )
 
 

@@ -265,3 +265,13 @@ def test_a_costly_policy_raises_the_automatic_minimum():
             time.sleep(0.005)
             pool.send(zeros(batch))
         assert pool.min_process_steps == 4
+
+
+def test_a_cut_is_delivered_even_if_its_reset_is_superseded():
+    with rollout.Pool(Counter, 1, ordered=True) as pool:
+        life = pool.recv().life.tolist()
+        for _ in range(3):
+            pool.reset()
+        first, second = pool.recv(), pool.recv()
+    assert (first.cut.life.tolist(), len(first)) == (life, 0)
+    assert (len(second.cut), len(second)) == (0, 1)

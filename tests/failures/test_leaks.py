@@ -158,7 +158,7 @@ def test_descriptors_grow_with_workers_not_envs():
             run(pool, 2)
             counts.append(me.num_fds())
         pool.remove_workers(2)
-        assert counts == [me.num_fds() + 4 * more for more in range(3)]
+        assert counts == [me.num_fds() + 3 * more for more in range(3)]
 
 
 def test_running_out_of_descriptors_is_an_error_that_leaks_none():
