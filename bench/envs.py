@@ -128,9 +128,9 @@ def rocket() -> Any:
 
 
 def spread() -> Any:
-    from mpe2 import simple_spread_v3
+    from mpe2 import simple_spread_v4
 
-    return simple_spread_v3.parallel_env(N=SPREAD_AGENTS)
+    return simple_spread_v4.parallel_env(N=SPREAD_AGENTS)
 
 
 def allow_entity_gym() -> None:

@@ -166,6 +166,7 @@ cdef class Exchange:
         cdef Flight flight
         cdef list ready = []
         cdef Py_ssize_t expected = 0, most = self.wanted()
+        self.pace.gathered_at = now_ns()
         for flight in self.flights:
             if self.pace.ordered and (flight.record is None or len(ready) == most):
                 break
@@ -202,7 +203,7 @@ cdef class Exchange:
     @delivered.setter
     def delivered(self, Delivery delivery not None):
         if delivery.flights is not None:
-            self.pace.deliver(delivery.rows)
+            self.pace.deliver(len(delivery.flights), delivery.rows)
             delivery.commit()
             self.forget_gone()
         self.last = delivery.books
@@ -238,6 +239,7 @@ cdef class Exchange:
     def __setitem__(self, env_ids, actions):
         """Send `actions` to these envs or, for None, to the last batch's that still wait."""
         cdef Book book
+        self.pace.answer(now_ns())
         if env_ids is None:
             books = [book for book in self.last if book.state == State.WAITING]
         else:

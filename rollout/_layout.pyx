@@ -226,6 +226,8 @@ cdef class Tensor(Layout):
         return array
 
     cpdef conform(self, batch, Py_ssize_t rows):
+        if not cnp.PyArray_CheckExact(batch) and hasattr(batch, "detach"):
+            batch = fit.as_array(batch)
         if not (
             cnp.PyArray_CheckExact(batch)
             and self.has_shape(<cnp.ndarray>batch, 1)

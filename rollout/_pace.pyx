@@ -21,16 +21,27 @@ cdef inline double track(double typical, double sample) noexcept:
 cdef class Pace:
     cdef void ask(self, int64_t now) noexcept:
         if self.delivered_at:
-            self.away_ns = track(self.away_ns, now - self.delivered_at)
+            self.answer(now)
             self.caller_ns += now - self.delivered_at
-        if self.delivered_cpu:
-            self.away_cpu_ns = min(thread_cpu_ns() - self.delivered_cpu, self.away_ns)
-        self.delivered_at = self.delivered_cpu = 0
+        self.delivered_at = 0
         self.asked_at = now
 
-    cdef void deliver(self, Py_ssize_t rows) noexcept:
+    cdef void answer(self, int64_t now) noexcept:
+        if self.answered or not self.delivered_at:
+            return
+        self.answered = True
+        self.away_ns = track(self.away_ns, now - self.delivered_at)
+        if self.delivered_cpu:
+            self.away_cpu_ns = min(thread_cpu_ns() - self.delivered_cpu, self.away_ns)
+        self.delivered_cpu = 0
+
+    cdef void deliver(self, Py_ssize_t process_steps, Py_ssize_t rows) noexcept:
         self.delivered_at = now_ns()
+        self.answered = False
         self.waiting_ns += self.delivered_at - self.asked_at
+        if process_steps:
+            each = (self.delivered_at - self.gathered_at) / <double>process_steps
+            self.gather_ns = track(self.gather_ns, each)
         self.batches += 1
         self.rows += rows
         if self.batches % 16 == 1:  # this clock is a system call
@@ -48,7 +59,18 @@ cdef class Pace:
         cdef double delay = max(0, 2 * self.away_ns - self.round_ns())
         if self.workers >= self.cpus:  # the caller takes its time from a worker, and not evenly
             delay += 3 * self.away_cpu_ns / self.workers
-        return delay > self.away_ns > max(WAKE_NS, self.round_ns() / 16)
+        cdef double least = max(WAKE_NS, self.round_ns() / 16, self.gather_ns * self.groups)
+        return delay > self.away_ns > least
+
+    cpdef bint caller_needs_a_cpu(self) noexcept:
+        """Whether copying the results out takes longer than making them, as with large images."""
+        return self.gather_ns * self.groups > self.round_ns() and not self.prefers_lock_step()
+
+    cpdef int64_t worker_spin_ns(self) noexcept:
+        """How long workers poll: until the actions come, if that is soon and delays nobody."""
+        if self.workers <= self.cpus and self.away_ns < 600_000:
+            return 200_000 + <int64_t>(1.5 * self.away_ns)
+        return 200_000
 
     cpdef Py_ssize_t minimum(self) noexcept:
         cdef Py_ssize_t half = (self.groups + 1) // 2
@@ -58,6 +80,8 @@ cdef class Pace:
             return half
         if self.prefers_lock_step():
             return self.groups
+        if self.caller_needs_a_cpu():
+            return 1  # small batches stay in its cache
         # Enough to keep the caller's share of the time to 1/64. But a worker with one group idles
         # while it waits for the others, so there the two losses are balanced.
         cdef double enough = (self.away_ns + WAKE_NS) * self.groups / self.round_ns()

@@ -33,6 +33,7 @@ cdef struct Control:
     RingCounters rings[RINGS]
     Counter asleep  # the worker's semaphore
     Counter draining  # by the parent: end no more episodes with a reset
+    Counter spin_ns  # by the parent: how long to poll before sleeping
     Activity activity
 
 

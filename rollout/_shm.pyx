@@ -262,6 +262,9 @@ cdef class Channel:
         self.control.activity.env = env
         self.control.activity.phase = phase
 
+    def set_spin(self, uint64_t nanoseconds):
+        store_release(&self.control.spin_ns.value, nanoseconds)
+
     def drain(self):
         store_release(&self.control.draining.value, 1)
 

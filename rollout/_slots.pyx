@@ -118,7 +118,7 @@ cdef class Slot:
             life.role.observations.pack(observation, self.draft.out)
         except Misfit as misfit:
             raise misfit.within("observation")
-        if type(info) is not dict or len(<dict>info):
+        if info is not None and (type(info) is not dict or len(<dict>info)):
             item.info_at = self.put_info(info)
         return 0
 

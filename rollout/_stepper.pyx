@@ -20,11 +20,10 @@ from rollout._record cimport (
 )
 from rollout._shm cimport Channel, Doorbell
 from rollout._slots cimport Phase, Slot
-from rollout._sys cimport now_ns
+from rollout._sys cimport load_acquire, now_ns
 from rollout._values cimport load
 
 cdef enum:
-    SPIN_NS = 200_000  # a sleep and a wake-up cost more than a fast policy does
     SLEEP_NS = 500_000_000  # bounds the wait for a signal that lands just before the sleep
 
 
@@ -61,7 +60,7 @@ cdef class Stepper:
             self.channel.control.activity.phase = Phase.IDLE
             if not (forever or self.channel.commands.available()):
                 break
-            if not self.channel.wait(SPIN_NS, SLEEP_NS):
+            if not self.channel.wait(load_acquire(&self.channel.control.spin_ns.value), SLEEP_NS):
                 continue
             record = read_record(self.channel.commands)
             if record.header.kind == MESSAGE:

@@ -13,8 +13,10 @@ from rollout.tree import Ragged, Tree
 
 def snapshot(value: Any, rows: int, path: str) -> Tree:
     """A private copy as NumPy arrays, checked to have `rows` rows: a policy may reuse its buffers."""
-    if type(value) is not np.ndarray:
-        if isinstance(value, Mapping):
+    if hasattr(value, "detach"):  # a tensor; asked first, since the tests below are slow
+        value = fit.as_array(value)
+    elif type(value) is not np.ndarray:
+        if isinstance(value, dict | Mapping):
             return {key: snapshot(part, rows, f"{path}[{key!r}]") for key, part in value.items()}
         if isinstance(value, tuple):
             return tuple(snapshot(part, rows, f"{path}[{at}]") for at, part in enumerate(value))

@@ -35,7 +35,7 @@ class Crew:
         self._members = members
         self.calls = Calls(lambda book: members[book.lane])
         self._watch = Watch(settings.step_timeout)
-        self._placement = Placement()
+        self._placement = Placement(self.exchange.pace)
         try:
             self._selector = Selector(self.exchange)
         except OSError:  # out of descriptors
@@ -49,6 +49,7 @@ class Crew:
         with Deferral():
             member = Member(post, self.settings, self.exchange.doorbell)
             post.members.append(member)
+            member.lane.channel.set_spin(self.exchange.pace.worker_spin_ns())
             self._members[member.lane] = member
             self.exchange.lanes.append(member.lane)
 
@@ -163,7 +164,7 @@ class Crew:
             if member.post.members == [member] and member.exceeds(self.settings.max_worker_memory):
                 self._recycle(member)
         self._watch.check(awaited)
-        self._placement.update(list(self._members.values()), self.exchange.pace.round_ns())
+        self._placement.update(list(self._members.values()))
 
     def _recycle(self, member: Member) -> None:
         """Start a successor, which takes over each env at the end of its episode."""

@@ -14,7 +14,9 @@ def as_array(value: Any) -> np.ndarray:
     """`value` as an array, also if it is a CPU torch tensor that tracks gradients."""
     if type(value) is np.ndarray:
         return value
-    return np.asarray(value.detach().numpy() if hasattr(value, "detach") else value)
+    if hasattr(value, "detach"):
+        return (value.detach() if value.requires_grad else value).numpy()
+    return np.asarray(value)
 
 
 def describe(value: Any) -> str:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 import rollout
 from rollout.drivers.protocols import from_gym
 from tests import agents
-from tests.numpy1.rocket import match
+from tests.rocket import match
 
 
 @pytest.mark.parametrize("roles", [None, lambda env_id, agent: agent.partition("-")[0]])

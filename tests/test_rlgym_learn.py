@@ -20,7 +20,7 @@ from rlgym_learn.rocket_league import GameStatePythonSerde
 import rollout
 from rollout.adapters.rlgym_learn import EnvProcessInterface, LearningCoordinator
 from tests.agents import Relay, digest
-from tests.numpy1.rocket import match
+from tests.rocket import match
 
 
 @pytest.fixture(autouse=True)
