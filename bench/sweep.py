@@ -55,7 +55,7 @@ def main(*names: str, rounds: int = 3, seconds: float = 0.3) -> None:
             race = run_race(each, each.contenders, rounds, seconds)
             shares = [race.ratio(interface.name, "limit") for interface in INTERFACES]
             cells = [NOTHING if share is None else f"{share:.1%}" for share in shares]
-            worst = min(share for share in shares if share is not None)
+            worst = min((share for share in shares if share is not None), default=0)
             rows.append((worst, [each.name, per_second(race.find("limit").rate), *cells]))
     header = ["workload", "limit", *(interface.name for interface in INTERFACES)]
     print(table(header, [row for _, row in sorted(rows)]))

@@ -41,3 +41,5 @@ class Slot:
 
 @final
 class SingleSlot(Slot): ...
+
+__pyx_capi__: dict[str, object]

@@ -12,7 +12,7 @@ from rollout.tree import Ragged, Tree
 
 
 def snapshot(value: Any, rows: int, path: str) -> Tree:
-    """A private copy as NumPy arrays, checked to have `rows` rows: a policy may reuse its buffers."""
+    """A private NumPy copy, checked to have `rows` rows: a policy may reuse its buffers."""
     if hasattr(value, "detach"):  # a tensor; asked first, since the tests below are slow
         value = fit.as_array(value)
     elif type(value) is not np.ndarray:

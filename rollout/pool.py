@@ -114,7 +114,8 @@ class Pool:
             self.min_process_steps = min_process_steps
             shares = np.array_split(np.arange(num_envs), min(max(workers, 1), num_envs))
             self._roster.add([[factories[index] for index in share] for share in shares])
-            if settings.has_roles or not self._exchange.observations:  # only a reset shows the spaces
+            if settings.has_roles or not self._exchange.observations:
+                # Only a reset shows the spaces.
                 self._roster.start()
                 self._crew.wait_while(lambda: any(lane.in_flight for lane in self._exchange.lanes))
         except BaseException:

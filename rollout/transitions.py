@@ -137,7 +137,7 @@ class Rollout:
         )
 
     def __getitem__(self, selection: Any) -> "Rollout":
-        """The rows that an index, slice, array of indices or mask selects, linked among themselves."""
+        """The rows that an index, slice, index array or mask selects, linked among themselves."""
         rows = np.atleast_1d(self._numbers[selection])
         next_row = _find(self.next_row[rows], rows)
         return Rollout(

@@ -31,11 +31,11 @@ class LearningCoordinator(rlgym_learn.LearningCoordinator):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # It takes the class from its module, and has no argument for it.
         stock = learning_coordinator.EnvProcessInterface
-        learning_coordinator.EnvProcessInterface = EnvProcessInterface
+        vars(learning_coordinator)["EnvProcessInterface"] = EnvProcessInterface
         try:
             super().__init__(*args, **kwargs)
         finally:
-            learning_coordinator.EnvProcessInterface = stock
+            vars(learning_coordinator)["EnvProcessInterface"] = stock
 
 
 class EnvProcessInterface:
