@@ -17,8 +17,7 @@ test: .venv/tools
 	.venv/bin/python -m pytest
 
 test-numpy1: .venv-numpy1/built
-	.venv-numpy1/bin/python -m pytest tests/numpy1 $(CORE_TESTS) tests/test_docs.py \
-		tests/failures/test_interrupts.py
+	.venv-numpy1/bin/python -m pytest tests/numpy1 $(CORE_TESTS) tests/failures/test_interrupts.py
 
 lint: .venv/tools
 	.venv/bin/ruff check .

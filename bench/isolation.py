@@ -5,22 +5,22 @@ Even with usage reports off, Ray probes a public address and the metadata servic
 
 import os
 import socket
+import sys
 from pathlib import Path
 
-_RAISE_LOOPBACK = 'ip link set lo up && exec "$@"'
+# SIOCSIFFLAGS with IFF_UP, as `ip link set lo up` does.
+_RAISE_LOOPBACK = """\
+import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))
+os.execvp(sys.argv[1], sys.argv[1:])"""
 
 
 def isolated(command: list[str], home: Path) -> list[str]:
     """`command` in a network namespace of its own. Ray's files go to `home`, a short path."""
     user = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
-    variables = [
-        f"HOME={home}",
-        f"RAY_TMPDIR={home}",
-        "RAY_USAGE_STATS_ENABLED=0",
-        f"PATH={os.environ['PATH']}:/usr/sbin:/sbin",
-    ]
-    shell = ["sh", "-c", _RAISE_LOOPBACK, "sh"]
-    return ["unshare", *user, "--net", "env", "-u", "RAY_ADDRESS", *variables, *shell, *command]
+    variables = [f"HOME={home}", f"RAY_TMPDIR={home}", "RAY_USAGE_STATS_ENABLED=0"]
+    start = [sys.executable, "-c", _RAISE_LOOPBACK]
+    return ["unshare", *user, "--net", "env", "-u", "RAY_ADDRESS", *variables, *start, *command]
 
 
 def is_isolated() -> bool:

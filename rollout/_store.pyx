@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 from rollout._bytes cimport Buffer, extend
@@ -38,10 +38,9 @@ cdef struct Tail:  # the observation after a life's last step here
     uint8_t ended  # by itself
 
 
-cdef Step one_step
 cdef Tail one_tail
-STEP = np.asarray(<Step[:1]>&one_step).dtype
 TAIL = np.asarray(<Tail[:1]>&one_tail).dtype
+cdef tuple WHOLE_COLUMNS = ("life", "step", "t", "env_id", "agent", "next_row", "tail", "outcome")
 
 
 @cython.final
@@ -150,11 +149,47 @@ cdef class Store:
             return np.empty(0, TAIL)
         return np.frombuffer(self.tails.data[first * sizeof(Tail):self.tails.size], TAIL)
 
+    def order(self):
+        """The steps by (t, env id, agent), with those that got no outcome last."""
+        cdef int64_t[::1] keys = np.empty(self.opened, np.int64)
+        cdef int64_t index, envs = 1, agents = 1
+        cdef Step* step
+        for index in range(self.opened):
+            envs = max(envs, self.step(index).env_id + 1)
+            agents = max(agents, self.step(index).agent + 1)
+        for index in range(self.opened):
+            step = self.step(index)
+            keys[index] = (step.t * envs + step.env_id) * agents + step.agent
+            if step.outcome < 0:
+                keys[index] = INT64_MAX
+        return np.argsort(keys, kind="stable")
+
+    def columns(self, const int64_t[::1] order not None):
+        """Those of the settled steps, given in `order`."""
+        cdef Py_ssize_t row, rows = self.settled
+        cdef int64_t[::1] row_of = np.empty(self.opened, np.int64)
+        table = {name: np.empty(rows, np.int64) for name in WHOLE_COLUMNS}
+        table["reward"] = np.empty(rows)
+        table["terminated"], table["truncated"] = np.empty(rows, bool), np.empty(rows, bool)
+        cdef int64_t[::1] life, number, t, env_id, agent, next_row, tail, outcome
+        life, number, t, env_id, agent, next_row, tail, outcome = map(table.get, WHOLE_COLUMNS)
+        cdef double[::1] reward = table["reward"]
+        cdef uint8_t[::1] terminated = table["terminated"], truncated = table["truncated"]
+        cdef Step* step
+        for row in range(rows):
+            row_of[order[row]] = row
+        for row in range(rows):
+            step = self.step(order[row])
+            life[row], number[row], t[row] = step.life, step.step, step.t
+            env_id[row], agent[row], reward[row] = step.env_id, step.agent, step.reward
+            terminated[row], truncated[row] = step.terminated, step.truncated
+            next_row[row] = row_of[step.next] if step.next >= 0 else -1
+            tail[row], outcome[row] = step.tail, step.outcome
+        return table
+
     def finish(self):
-        """The steps, their observations, and the tails' observations. Call it once."""
-        steps = np.frombuffer(self.steps.data[:self.steps.size] if self.opened else b"", STEP)
-        self.steps = None
-        return steps, self.observations.finish(), self.tail_observations.finish()
+        """The steps' observations, and the tails'. Call it once."""
+        return self.observations.finish(), self.tail_observations.finish()
 
 
 def permute(cnp.ndarray array not None, const int64_t[::1] order not None):

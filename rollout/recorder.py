@@ -60,52 +60,46 @@ class Recorder:
             self._keep_tail_states()
 
     def finish(self, living: Rows) -> Rollout:
-        self.store.close(living, False)
+        store = self.store
+        store.close(living, False)
         self._keep_tail_states()
-        tails = self.store.tails_from(0)
-        steps, observations, tail_observations = self.store.finish()
-        everything = _sorted(steps)
-        order = everything[: self.store.settled]
-        row_of = np.full(len(steps) + 1, -1)  # the last entry maps -1 to -1
-        row_of[order] = np.arange(len(order))
-        next_row = row_of[steps["next"][order]]
-        last = steps[order[next_row < 0]]
-        if (last["tail"] < 0).any():
+        everything = store.order()
+        order = everything[: store.settled]
+        columns = store.columns(order)
+        tail_of, outcome_of = columns.pop("tail"), columns.pop("outcome")
+        last = np.flatnonzero(columns["next_row"] < 0)
+        if (tail_of[last] < 0).any():
             raise UsageError("the pool was stepped by hand while the collector held rows of it")
-        names = tree.objects(load(name) if name else 0 for name in self.store.tail_names)
-        all_tails = Tails(
-            tail_observations, self._tail_state(), Infos(self.store.tail_infos), names
-        )
-        final = last[tails["ended"][last["tail"]] > 0]
+        if store.object_rewards:
+            numbers = zip(order.tolist(), columns["reward"].tolist(), strict=True)
+            blobs = store.object_rewards
+            columns["reward"] = tree.objects(
+                load(blobs[n]) if n in blobs else r for n, r in numbers
+            )
+
+        observations, tail_observations = store.finish()
+        names = tree.objects(load(name) if name else 0 for name in store.tail_names)
+        tails = Tails(tail_observations, self._tail_state(), Infos(store.tail_infos), names)
+        ends = store.tails_from(0)
+        final = last[ends["ended"][tail_of[last]] > 0]
         episodes = Episodes(
-            env_id=final["env_id"].astype(np.int64),
-            agent=final["agent"].astype(np.int64),
-            life=final["life"].copy(),
-            returns=tails["total"][final["tail"]],
-            lengths=final["step"] + 1,
-            terminated=final["terminated"].astype(bool),
-            infos=all_tails.infos.take(final["tail"]),
+            **{name: columns[name][final] for name in ("env_id", "agent", "life", "terminated")},
+            returns=ends["total"][tail_of[final]],
+            lengths=columns["step"][final] + 1,
+            infos=tails.infos.take(tail_of[final]),
         )
-        outcomes = steps["outcome"][order].tolist() if self._infos else []
+        outcomes = outcome_of.tolist() if self._infos else []
         return Rollout(
+            **columns,  # type: ignore[arg-type]
             obs=tree.map_leaves(
                 lambda leaf: _reordered(leaf, everything, len(order)), observations
             ),
             action=tree.take(tree.join(self._actions or [self._action_layout.stack([])]), order),
             extras=tree.take(tree.join(self._extras or [{}]), order),
             infos={
-                k: tree.column([values[i] for i in outcomes]) for k, values in self._infos.items()
+                k: tree.column([found[i] for i in outcomes]) for k, found in self._infos.items()
             },
-            reward=self._rewards(steps)[order],
-            terminated=steps["terminated"][order].view(bool),
-            truncated=steps["truncated"][order].view(bool),
-            env_id=steps["env_id"][order].astype(np.int64),
-            agent=steps["agent"][order].astype(np.int64),
-            t=steps["t"][order],
-            life=steps["life"][order],
-            step=steps["step"][order],
-            next_row=next_row,
-            ends=(all_tails[last["tail"]], episodes),
+            ends=(tails[tail_of[last]], episodes),
         )
 
     def _add_infos(self, outcomes: Rows) -> None:
@@ -137,25 +131,6 @@ class Recorder:
         count = self.store.tail_count  # the first may be from before the policy had a state
         state = tree.join(self._tail_states)
         return tree.map_leaves(lambda leaf: zero_padded(leaf, count - len(leaf), 0), state)
-
-    def _rewards(self, steps: np.ndarray) -> np.ndarray:
-        rewards = steps["reward"]
-        for number, reward in self.store.object_rewards.items():
-            rewards = rewards.astype(object, copy=False)
-            rewards[number] = load(reward)
-        return rewards
-
-
-def _sorted(steps: np.ndarray) -> np.ndarray:
-    """The order by (t, env id, agent), with the steps that got no outcome last."""
-    if not len(steps):
-        return np.empty(0, np.int64)
-    env = steps["env_id"] - steps["env_id"].min()
-    key = (steps["t"] * (int(env.max()) + 1) + env) * (int(steps["agent"].max()) + 1) + steps[
-        "agent"
-    ]
-    key[steps["outcome"] < 0] = np.iinfo(np.int64).max
-    return np.argsort(key, kind="stable")
 
 
 def _reordered(leaf: Any, order: np.ndarray, rows: int) -> Any:

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -16,20 +15,7 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M))
 
 
-def needs_numpy_1(page):
-    return bool(
-        re.search(
-            r"import .*(entity_gym|rlgym|mushroom)|from \S*(entity_gym|rlgym|mushroom)",
-            code_of(page),
-        )
-    )
-
-
-@pytest.mark.parametrize(
-    "page",
-    [p for p in PAGES if code_of(p) and needs_numpy_1(p) == np.__version__.startswith("1.")],
-    ids=lambda page: page.name,
-)
+@pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page))
     subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True, timeout=120)
