@@ -197,7 +197,7 @@ cdef class Exchange:
 
     @property
     def delivered(self):
-        """Write-only: assigning a peeked delivery hands it over."""
+        """Write-only: assigning a peeked delivery hands it over, and makes it the last batch."""
         return None
 
     @delivered.setter
@@ -207,7 +207,6 @@ cdef class Exchange:
             delivery.commit()
             self.forget_gone()
         self.last = delivery.books
-        delivery.books = None
 
     cdef int forget_gone(self) except -1:
         self.flights = [flight for flight in self.flights if not (<Flight>flight).gone]

@@ -204,15 +204,20 @@ class Collector:
         return batches if self._exchange.roles is not None else {None: batches}
 
     def _receive(self, deferral: Deferral) -> dict[Any, Batch]:
+        """As `Pool.recv`, but it heeds a held Ctrl-C while it waits."""
+        exchange = self._exchange
         deferral.check()
-        received = self.pool.recv(0.1)  # short, so that Ctrl-C is not held for long
-        batches = received if self._exchange.roles is not None else {None: received}
+        complete = exchange.ask(False)
+        while not (complete or self.pool._crew.wait(exchange.missing, 0.1)):
+            deferral.check()
+        delivery = exchange.peek()
+        batches = {role: Batch(delivery, number) for number, role in enumerate(self._roles)}
+        exchange.delivered = delivery
         trouble = None
         for role, recorder in self._recorders.items() if self._recorders else ():
-            batch = batches[role]
-            delivery = batch._delivery
-            cut = delivery.cut(batch._role) if delivery.has_cuts else None
-            recorder.add_outcomes(delivery.outcomes[batch._role], cut)
+            number = batches[role]._role
+            cut = delivery.cut(number) if delivery.has_cuts else None
+            recorder.add_outcomes(delivery.outcomes[number], cut)
             trouble, recorder.trouble = trouble or recorder.trouble, None
         if trouble:
             raise trouble
@@ -227,6 +232,7 @@ class Collector:
         ]
         if not decided:
             return False
+        self._exchange.delivered = decided[0][1]._delivery  # even if the policy called waiting()
         if self._exchange.roles is None:
             self._exchange[None] = decided[0][2].action
         else:

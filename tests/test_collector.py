@@ -5,12 +5,13 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rollout
 from rollout import Act, Ragged, tree
-from tests.envs import Counter, Noisy, Scripted
+from tests.envs import Counter, Echo, Noisy, Scripted
 
 COLUMNS = "obs action reward terminated truncated env_id agent t life step next_row next_obs extras"
 
@@ -234,3 +235,22 @@ def test_a_seeded_evaluation_repeats():
         collector = rollout.Collector(pool, summing)
         first, again, other = (collector.evaluate(7, seed).returns.tolist() for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_slow_envs_do_not_change_the_batches_of_an_ordered_pool():
+    envs = [partial(Counter, delay=delay) for delay in (0, 0, 0.25, 0)]
+    seen = []
+    with rollout.Pool(envs, num_workers=2, ordered=True, min_process_steps=4) as pool:
+        rollout.Collector(pool, lambda b: seen.append(len(b)) or zeros(b)).collect(steps=3)
+    assert seen == [4, 4, 4]
+
+
+def test_a_policy_may_look_at_the_waiting_envs():
+    def curious(batch):
+        pool.waiting()
+        return batch.env_id
+
+    with rollout.Pool(partial(Echo, Discrete(4)), 4, num_workers=2, ordered=True) as pool:
+        pool.min_process_steps = 3
+        data = rollout.Collector(pool, curious).collect(steps=6)
+    assert data.next_obs.tolist() == data.env_id.tolist()
