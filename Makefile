@@ -22,7 +22,7 @@ test-numpy1: .venv-numpy1/built
 lint: .venv/tools
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/cython-lint rollout/*.pyx rollout/*.pxd
+	PATH="$(CURDIR)/.venv/bin:$$PATH" cython-lint rollout/*.pyx rollout/*.pxd
 	.venv/bin/mypy
 	.venv/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml $(STUBBED)
 

@@ -82,7 +82,7 @@ cdef class Layout:
         """A batch of these rows."""
         cdef Buffer out = Buffer()
         cdef Column column = self.column(len(values))
-        extend(out, 0)
+        out.grow(len(values) * self.least_bytes + 1)
         for value in values:
             self.pack(value, out)
         cdef Cursor cursor = Cursor(out.data, out.data + out.size)

@@ -8,6 +8,7 @@ cdef class Pace:
     cdef public Py_ssize_t groups, workers, cpus
     cdef public bint ordered
     cdef double step_ns  # a typical process step
+    cdef double scatter_ns  # and how far from that they usually are
     cdef double away_ns  # the caller's typical time from a batch to its actions
     cdef double away_cpu_ns  # and how much of that it spends on a CPU
     cdef double gather_ns  # its time to put one process step into a batch

@@ -1,7 +1,7 @@
 """Chooses how many process steps to gather, from what the policy and the envs have cost."""
 
 cimport cython
-from libc.math cimport sqrt
+from libc.math cimport fabs, sqrt
 from libc.stdint cimport INT64_MAX, int64_t
 
 from rollout._sys cimport now_ns, thread_cpu_ns
@@ -48,6 +48,8 @@ cdef class Pace:
             self.delivered_cpu = thread_cpu_ns()
 
     cdef void land(self, double busy_ns) noexcept:
+        cdef double distance = min(fabs(busy_ns - self.step_ns), 4 * self.step_ns)
+        self.scatter_ns += (distance - self.scatter_ns) / 32
         self.step_ns = track(self.step_ns, busy_ns)
 
     cpdef double round_ns(self) noexcept:
@@ -60,7 +62,8 @@ cdef class Pace:
         if self.workers >= self.cpus:  # the caller takes its time from a worker, and not evenly
             delay += 3 * self.away_cpu_ns / self.workers
         cdef double least = max(WAKE_NS, self.round_ns() / 16, self.gather_ns * self.groups)
-        return delay > self.away_ns > least
+        # With uneven envs, waiting for the slowest would cost more than the call that it saves.
+        return delay > self.away_ns > max(least, self.scatter_ns)
 
     cpdef bint caller_needs_a_cpu(self) noexcept:
         """Whether copying the results out takes longer than making them, as with large images."""
