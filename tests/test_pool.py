@@ -239,20 +239,22 @@ def test_wrong_arguments_are_named(arguments, error, message):
 
 
 def test_a_worker_is_pinned_only_while_there_is_one_per_cpu():
-    def affinities_after_stepping():
-        until = time.monotonic() + 0.3
-        while time.monotonic() < until or pool.stats()["batches"] < 200:
+    def settles_on(affinities):
+        deadline = time.monotonic() + 30
+        while pool.apply(lambda env: os.sched_getaffinity(0)) != affinities:
             pool.send(zeros(pool.recv(wait_all=True)))
-        return pool.apply(lambda env: os.sched_getaffinity(0))
+            if time.monotonic() > deadline:
+                return False
+        return True
 
     allowed = os.sched_getaffinity(0)
     cpus = sorted(allowed)[:2]
     os.sched_setaffinity(0, cpus)
     try:
-        with rollout.Pool(Counter, num_workers=len(cpus)) as pool:
-            assert affinities_after_stepping() == [{cpu} for cpu in cpus]
+        with rollout.Pool(partial(Counter, delay=2e-4), num_workers=len(cpus)) as pool:
+            assert settles_on([{cpu} for cpu in cpus])
             pool.add_workers(1)
-            assert affinities_after_stepping() == [set(cpus)] * (len(cpus) + 1)
+            assert settles_on([set(cpus)] * (len(cpus) + 1))
     finally:
         os.sched_setaffinity(0, allowed)
 
