@@ -53,6 +53,7 @@ class Worker:
         except BaseException as error:
             self.report(self._channel.activity[1], error)
             return False
+        self._channel.note(0, Phase.IDLE)  # before the parent can hear of it: idle has a timeout
         self._reply(Built([d.size if isinstance(d, HostDriver) else None for d in self._drivers]))
         return True
 
@@ -137,6 +138,7 @@ class Worker:
                 results.append(dump(job.unpack()(self._drivers[index])))
             except BaseException as error:
                 results.append(Failed.of(index, Phase.CALL, error))
+        self._channel.note(0, Phase.IDLE)
         try:
             self._reply(Answer(call.number, results))
         except (Misfit, MemoryError) as error:  # together they are too large
