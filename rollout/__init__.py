@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from rollout.batch import Batch
     from rollout.codecs import register_codec
     from rollout.collector import Act, Collector
-    from rollout.config import Config
     from rollout.dataset import load
     from rollout.pool import Pool
-    from rollout.runner import run
+    from rollout.runs.config import Config
+    from rollout.runs.runner import run
     from rollout.transitions import Episodes, Rollout, concat
     from rollout.tree import Ragged
 
@@ -59,7 +59,7 @@ _HOMES = {
     "Act": "collector",
     "Batch": "batch",
     "Collector": "collector",
-    "Config": "config",
+    "Config": "runs.config",
     "Episodes": "transitions",
     "Pool": "pool",
     "Ragged": "tree",
@@ -68,7 +68,7 @@ _HOMES = {
     "gae": "advantages",
     "load": "dataset",
     "register_codec": "codecs",
-    "run": "runner",
+    "run": "runs.runner",
 }
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import rollout
-from rollout.tables import tomllib
-from rollout.tuning import Trial, best
+from rollout.runs.tables import tomllib
+from rollout.runs.tuning import Trial, best
 
 ROOT = Path(__file__).parent.parent
 CARTPOLE = ROOT / "examples" / "cartpole.toml"

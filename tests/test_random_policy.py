@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rollout import ConfigError, _random, tree
 from rollout.drivers.rlgym_spaces import for_actions
-from rollout.random_policy import policy_for
+from rollout.runs.random_policy import policy_for
 from rollout.spaces import layout_of
 
 LARGEST = np.finfo(np.float64).max

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import rollout
-from rollout import Config, chunks, runner
-from rollout.bottleneck import Load, bottleneck
-from rollout.chunks import by_role
+from rollout import Config
 from rollout.dataset import DatasetError
+from rollout.runs import chunks, runner
+from rollout.runs.bottleneck import Load, bottleneck
+from rollout.runs.chunks import by_role
 from rollout.seeds import Seeds
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

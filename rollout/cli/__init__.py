@@ -12,10 +12,10 @@ FAILED, MISUSED, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 
 # By name, so that a command imports nothing for the others.
 _COMMANDS = {
-    "rollout.cli.collect:collect": "Collect steps, or evaluate a policy, as a config file says.",
-    "rollout.cli.tune:tune": "Find the fastest pool settings for a config file.",
-    "rollout.dataset.commands:inspect": "Summarise a dataset, and check its files.",
-    "rollout.dataset.commands:export": "Copy a dataset's whole episodes to Minari.",
+    "collect": "Collect steps, or evaluate a policy, as a config file says.",
+    "tune": "Find the fastest pool settings for a config file.",
+    "inspect": "Summarise a dataset, and check its files.",
+    "export": "Copy a dataset's whole episodes to Minari.",
 }
 
 
@@ -42,8 +42,8 @@ def _app() -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for target, summary in _COMMANDS.items():
-        app.command(target, name=target.partition(":")[2], help=summary)
+    for name, summary in _COMMANDS.items():
+        app.command(f"rollout.cli.{name}:{name}", name=name, help=summary)
     return app
 
 

@@ -6,8 +6,8 @@ import msgspec
 
 from rollout.cli.streams import Settings, Switch, chatter_on_stderr, console
 from rollout.cli.view import View, closing_summary
-from rollout.config import Config
-from rollout.runner import run
+from rollout.runs.config import Config
+from rollout.runs.runner import run
 
 
 def collect(

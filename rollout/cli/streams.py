@@ -28,6 +28,11 @@ def console(stderr: bool) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a dataset's text cannot steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 @contextmanager
 def chatter_on_stderr() -> Iterator[None]:
     """Move there what envs and policies print, also from workers and from C."""

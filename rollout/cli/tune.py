@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from rollout import tables, tuning
 from rollout.cli.streams import Settings, Switch, chatter_on_stderr
-from rollout.config import Config
 from rollout.errors import ConfigError
-from rollout.runner import exit_on_sigterm
+from rollout.runs import tables, tuning
+from rollout.runs.config import Config
+from rollout.runs.runner import exit_on_sigterm
 
 
 def tune(

@@ -10,8 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rollout.config import Config
-from rollout.summary import RECENT_EPISODES, Summary
+from rollout.runs.config import Config
+from rollout.runs.summary import RECENT_EPISODES, Summary
 
 _FIRST_LINE_SECONDS, _LONGEST_GAP_SECONDS = 1.0, 60.0
 _METER_WIDTH = 20

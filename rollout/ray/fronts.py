@@ -10,11 +10,11 @@ import numpy as np
 
 from rollout import collector
 from rollout.arguments import Factory
-from rollout.config import Config
 from rollout.errors import UsageError
 from rollout.pool import Pool
 from rollout.ray.actor import Launch, Recipe, RunSeed
 from rollout.ray.collector import BaseCollector, check_policy
+from rollout.runs.config import Config
 from rollout.seeds import seed_generators
 
 

@@ -10,9 +10,10 @@ from PIL import Image
 
 import rollout
 from rollout import tree
+from rollout.cli.export import export
+from rollout.cli.inspect import inspect
+from rollout.cli.plot import binned
 from rollout.dataset import DatasetError
-from rollout.dataset.commands import export, inspect
-from rollout.dataset.plot import binned
 from tests.dataset.common import SPACES, assert_same, files_of, numbered, store
 from tests.envs import Echo
 
@@ -44,7 +45,7 @@ def test_inspect_summarises_and_draws(tmp_path, capsys):
 
 
 def test_the_plot_bins_episodes_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr("rollout.dataset.plot.BINS", 2)
+    monkeypatch.setattr("rollout.cli.plot.BINS", 2)
     store(tmp_path, [numbered(n, rows=n) for n in (1, 2, 3, 4)])
     assert [part.tolist() for part in binned(rollout.load(tmp_path), None)] == [
         [1.5, 3.5],

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from rollout.config import Config
 from rollout.cpus import usable_cpus
+from rollout.runs.config import Config
 
 _BUSY = 0.7  # the share of time from which a part counts as the limit
 

@@ -7,9 +7,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rollout.dataset.errors import DatasetError
-from rollout.dataset.reader import Dataset
-from rollout.dataset.summary import printable
+from rollout.cli.streams import printable
+from rollout.dataset import Dataset, DatasetError
 
 BINS = 200
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from rollout.bottleneck import Load, bottleneck
-from rollout.chunks import by_role
-from rollout.config import Config
+from rollout.runs.bottleneck import Load, bottleneck
+from rollout.runs.chunks import by_role
+from rollout.runs.config import Config
 from rollout.transitions import Episodes
 
 RECENT_EPISODES = 100

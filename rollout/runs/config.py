@@ -10,14 +10,14 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from rollout import tables
 from rollout.collector import Collector
 from rollout.errors import ConfigError
-from rollout.factories import Named, make_env, search_first
 from rollout.pool import Pool
+from rollout.runs import tables
+from rollout.runs.factories import Named, make_env, search_first
+from rollout.runs.tables import Table
 from rollout.seeds import seed_generators
 from rollout.settings import MAX_ENVS, MAX_WORKERS
-from rollout.tables import Table
 
 RunSeed = int | np.random.SeedSequence | None
 
@@ -188,7 +188,7 @@ class Config(Table, frozen=True):
 
         Before the user's factory is called, this process's global generators are seeded.
         """
-        from rollout.random_policy import random_policy
+        from rollout.runs.random_policy import random_policy
 
         seed = self.seed if seed is None else seed
         if not isinstance(seed, np.random.SeedSequence):

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import msgspec
 
 from rollout.errors import ConfigError
-from rollout.factories import guess
+from rollout.runs.factories import guess
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -1,14 +1,40 @@
-"""What `rollout inspect` prints."""
+"""`rollout inspect`."""
 
 import json
 import math
+import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from rich.filesize import decimal
 
+from rollout.cli.extras import needing
+from rollout.cli.streams import printable
+from rollout.dataset import Dataset, DatasetError, DatasetWarning, load
 from rollout.dataset.manifest import VERSION, Role
-from rollout.dataset.reader import Dataset
+
+
+def inspect(directory: Path, /, *, plot: Path | None = None) -> None:
+    """Summarise a dataset, and check every file against its checksum.
+
+    Args:
+        directory: The dataset's folder.
+        plot: Also draw the episodes' returns and lengths in this file (.png, .svg or .pdf).
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DatasetWarning)  # `verify` names each file once
+        dataset = load(directory, skip_damaged=True)
+        print(_summarise(dataset), flush=True)
+    if damage := dataset.verify():
+        raise DatasetError("\n".join(map(str, damage)))
+    print("Every file matches its checksum.")
+    if plot is not None:
+        with needing("plot"):
+            from rollout.cli.plot import draw
+
+            draw(dataset, Path(plot))
+        print(printable(f"Drew {plot}."))
 
 
 @dataclass
@@ -30,7 +56,7 @@ class Spread:
         return f"mean {self.total / self.count:.6g}, min {self.least:.6g}, max {self.most:.6g}"
 
 
-def summarise(dataset: Dataset) -> str:
+def _summarise(dataset: Dataset) -> str:
     contents = dataset.manifest
     files = [file for part in contents.parts for file in part.files]
     lines = [
@@ -47,11 +73,6 @@ def summarise(dataset: Dataset) -> str:
     for role in contents.roles:
         lines += _role_lines(dataset, role)
     return "\n".join(printable(f"{label:<14}{text}") for label, text in lines)
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, so that a dataset's text cannot steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _role_lines(dataset: Dataset, role: Role) -> list[tuple[str, str]]:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rollout.chunks import Chunks, by_role
 from rollout.collector import Collector
-from rollout.config import Config, PoolTable
 from rollout.cpus import usable_cpus
+from rollout.runs.chunks import Chunks, by_role
+from rollout.runs.config import Config, PoolTable
 
 _GAIN = 1.05  # a setting must win by this much, since less is noise
 _MOST_WORKERS_PER_CPU = 32

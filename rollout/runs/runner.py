@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from rollout.chunks import Chunks, by_role
-from rollout.config import Config, RunSeed
 from rollout.errors import AbsentInfo, ConfigError, RolloutError
 from rollout.interrupts import Deferral
-from rollout.summary import Status, Summary, Tally
+from rollout.runs.chunks import Chunks, by_role
+from rollout.runs.config import Config, RunSeed
+from rollout.runs.summary import Status, Summary, Tally
 
 REFRESH_SECONDS = 0.5
 PATIENCE_SECONDS = 3.0  # for the steps in flight, once a run has been stopped

@@ -1,0 +1,1 @@
+"""The loop that a config describes; see docs/command-line.md. Workers import `factories` alone."""
