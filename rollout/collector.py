@@ -41,6 +41,9 @@ class Collector:
         policy: `policy(batch)` returns actions or an `Act`. With roles, a dict of policies.
         info_keys: Keys of each step's info to store, or a dict from keys to their defaults.
         record: With roles, those to store and count. By default all.
+
+    Attributes:
+        heed: Called before each batch and while waiting. If it raises, the call stops as on Ctrl-C.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Collector:
         self.pool = pool
         self._exchange = pool._exchange
         self.policy = policy
+        self.heed: Callable[[], object] = lambda: None
         self._record = None if record is None else list(record)
         if self._record is not None and not (
             self._record and set(self._record) <= set(self._policies)
@@ -207,9 +211,11 @@ class Collector:
         """As `Pool.recv`, but it heeds a held Ctrl-C while it waits."""
         exchange = self._exchange
         deferral.check()
+        self.heed()
         complete = exchange.ask(False)
         while not (complete or self.pool._crew.wait(exchange.missing, 0.1)):
             deferral.check()
+            self.heed()
         delivery = exchange.peek()
         batches = {role: Batch(delivery, number) for number, role in enumerate(self._roles)}
         exchange.delivered = delivery
