@@ -11,6 +11,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
+from rollout._blocks cimport new_column
 from rollout._bytes cimport Buffer, Cursor, Writer, extend, put, take
 from rollout._values cimport (
     is_plain_array,
@@ -20,6 +21,7 @@ from rollout._values cimport (
     put_array_row,
     put_value,
     take_blob,
+    take_value,
 )
 
 import numpy as np
@@ -58,7 +60,7 @@ cdef class Layout:
         return put_value(out, value)
 
     cdef unpack(self, Cursor* cursor):
-        return load(take_blob(cursor))
+        return take_value(cursor, 0)  # in place: no record of commands is ever detached
 
     cpdef conform(self, batch, Py_ssize_t rows):
         """`batch` in the one form that `pack_rows` reads, or a `Misfit`."""
@@ -263,7 +265,9 @@ cdef class Tensor(Layout):
         cdef TensorColumn column = TensorColumn.__new__(TensorColumn)
         self.dims[0] = column.capacity = expected_rows
         column.layout = self
-        column.array = new_array(self.ndim + 1, self.dims, self.type_number)
+        column.array = new_column(
+            self.ndim + 1, self.dims, self.type_number, expected_rows * self.least_bytes
+        )
         return column
 
 

@@ -1,7 +1,8 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
 
-from rollout._bytes cimport Buffer, Cursor, Writer
+from rollout._bytes cimport Buffer, Cursor, Writer, extend, take
 from rollout._shm cimport Ring
 
 
@@ -65,11 +66,19 @@ cdef class Draft:
     cdef Py_ssize_t count
 
     cdef int begin(self) except -1
-    cdef Item* add(self) except NULL
-    cdef Item* item(self, Py_ssize_t index) noexcept
     cdef uint32_t attach(self, value) except 0
     cdef void rewind(self, Py_ssize_t count, size_t size) noexcept
     cdef int publish(self, Ring ring, Kind kind, uint64_t busy_ns) except -1
+
+    cdef inline Item* add(self) except NULL:
+        """A zeroed item, valid until the next is added."""
+        cdef Item* item = <Item*>extend(self.items, sizeof(Item))
+        memset(item, 0, sizeof(Item))
+        self.count += 1
+        return item
+
+    cdef inline Item* item(self, Py_ssize_t index) noexcept:
+        return <Item*>self.items.data + index
 
 
 @cython.final
@@ -83,8 +92,13 @@ cdef class Record:
 
     cdef int allocate(self, Py_ssize_t count) except -1
     cdef int detach(self) except -1
-    cdef int seek(self, Cursor* cursor, uint32_t offset) except -1
     cdef bytes blob(self, uint32_t offset)
+
+    cdef inline int seek(self, Cursor* cursor, uint32_t offset) except -1:
+        """Point `cursor` at a value. It is good until Python code runs, which may detach us."""
+        cursor[0] = Cursor(self.data, self.data + self.size)
+        take(cursor, offset)
+        return 0
 
 
 cdef Record read_record(Ring ring)

@@ -3,7 +3,7 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from rollout._bytes cimport Buffer, Cursor, Writer, corrupt, extend, put, take
 from rollout._shm cimport Ring
@@ -24,16 +24,6 @@ cdef class Draft:
             (<Ring>self.out).begin()
         extend(self.out, sizeof(Header))
         return 0
-
-    cdef Item* add(self) except NULL:
-        """A zeroed item, valid until the next is added."""
-        cdef Item* item = <Item*>extend(self.items, sizeof(Item))
-        memset(item, 0, sizeof(Item))
-        self.count += 1
-        return item
-
-    cdef Item* item(self, Py_ssize_t index) noexcept:
-        return <Item*>self.items.data + index
 
     cdef uint32_t attach(self, value) except 0:
         """Write a self-describing value, and return its offset."""
@@ -82,12 +72,6 @@ cdef class Record:
         if isinstance(self.keeper, Ring):
             self.keeper = self.data[:self.size]
             self.data = <bytes>self.keeper
-        return 0
-
-    cdef int seek(self, Cursor* cursor, uint32_t offset) except -1:
-        """Point `cursor` at a value. It is good until Python code runs, which may detach us."""
-        cursor[0] = Cursor(self.data, self.data + self.size)
-        take(cursor, offset)
         return 0
 
     cdef bytes blob(self, uint32_t offset):

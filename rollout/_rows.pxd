@@ -1,7 +1,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from rollout._bytes cimport Buffer
+from rollout._bytes cimport Buffer, Cursor, extend
 from rollout._layout cimport Column, Layout
 from rollout._record cimport Item, Record
 
@@ -17,10 +17,23 @@ cdef class Rows(Buffer):
     cdef list records  # keeps the rows' records alive
     cdef Py_ssize_t count
 
-    cdef int add(self, Record record, Item* item) except -1
-    cdef Row* row(self, Py_ssize_t index) noexcept
     cpdef observations(self)
+
+    cdef inline Row* row(self, Py_ssize_t index) noexcept:
+        return <Row*>self.data + index
+
+    cdef inline int add(self, Record record, Item* item) except -1:
+        if not self.count or (<Row*>self.data)[self.count - 1].record != <PyObject*>record:
+            self.records.append(record)
+        (<Row*>extend(self, sizeof(Row)))[0] = Row(<PyObject*>record, item)
+        self.count += 1
+        return 0
 
 
 cdef Rows new_rows(Layout layout, Py_ssize_t expected)
-cdef int read_observation(Row* row, Column column) except -1
+
+
+cdef inline int read_observation(Row* row, Column column) except -1:
+    cdef Cursor cursor
+    (<Record>row.record).seek(&cursor, row.item.data_at)
+    return column.read(&cursor, 1)

@@ -2,11 +2,10 @@
 
 cimport cython
 cimport numpy as cnp
-from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
-from rollout._bytes cimport Buffer, Cursor, extend
+from rollout._bytes cimport Buffer
 from rollout._layout cimport Column, Layout
 from rollout._record cimport EPISODE_OVER, TERMINATED, TRUNCATED, Item, Record
 from rollout._values cimport load, new_array
@@ -54,27 +53,11 @@ cdef Rows new_rows(Layout layout, Py_ssize_t expected):
     return rows
 
 
-cdef int read_observation(Row* row, Column column) except -1:
-    cdef Cursor cursor
-    (<Record>row.record).seek(&cursor, row.item.data_at)
-    return column.read(&cursor, 1)
-
-
 @cython.final
 @cython.no_gc
 cdef class Rows(Buffer):
     def __len__(self):
         return self.count
-
-    cdef int add(self, Record record, Item* item) except -1:
-        if not self.count or self.row(self.count - 1).record != <PyObject*>record:
-            self.records.append(record)
-        (<Row*>extend(self, sizeof(Row)))[0] = Row(<PyObject*>record, item)
-        self.count += 1
-        return 0
-
-    cdef Row* row(self, Py_ssize_t index) noexcept:
-        return <Row*>self.data + index
 
     cpdef observations(self):
         cdef Column column = self.layout.column(self.count)

@@ -55,9 +55,9 @@ cdef class Store:
     cdef readonly list tail_infos, tail_names
     cdef readonly dict object_rewards  # by step, still encoded
 
-    def __cinit__(self, Layout layout not None, Py_ssize_t expected_steps):
+    def __cinit__(self, Layout layout not None, Py_ssize_t expected_steps, Py_ssize_t lives):
         self.observations = layout.column(expected_steps)
-        self.tail_observations = layout.column(0)
+        self.tail_observations = layout.column(lives)
         self.steps, self.tails, self.latest = Buffer(), Buffer(), Buffer()
         self.tail_infos, self.tail_names, self.object_rewards = [], [], {}
 

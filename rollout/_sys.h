@@ -4,8 +4,11 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/memfd.h>
+#include <malloc.h>
 #include <stdint.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -43,6 +46,25 @@ static inline int open_memory_file(void) {
 
 static inline void discard_pages(int fd, int64_t offset, int64_t size) {
     fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
+#define block_size(block) malloc_usable_size(block)
+
+/* Applies to the whole pages inside a block from malloc. */
+static inline void advise(void *block, size_t size, int advice) {
+    uintptr_t page = sysconf(_SC_PAGESIZE);
+    uintptr_t start = ((uintptr_t)block + page - 1) & -page, stop = ((uintptr_t)block + size) & -page;
+    madvise((void *)start, stop - start, advice);
+}
+#define prefer_huge_pages(block, size) advise(block, size, MADV_HUGEPAGE)
+/* The kernel may take the pages if it runs short, until they are written again. */
+#define offer_pages(block, size) advise(block, size, MADV_FREE)
+
+/* Sets whether descendants that lose their parent become our children. Returns the old setting. */
+static inline int swap_subreaper(int wanted) {
+    int before = 0;
+    if (prctl(PR_GET_CHILD_SUBREAPER, &before, 0L, 0L, 0L) < 0) return -1;
+    return prctl(PR_SET_CHILD_SUBREAPER, (long)wanted, 0L, 0L, 0L) < 0 ? -1 : before;
 }
 
 static inline int open_bell(void) { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }

@@ -14,6 +14,10 @@ cdef extern from "_sys.h" nogil:
     void wake_on(uint64_t* word)
     int open_memory_file()
     void discard_pages(int fd, int64_t offset, int64_t size)
+    size_t block_size(void* block)
+    void prefer_huge_pages(void* block, size_t size)
+    void offer_pages(void* block, size_t size)
+    int swap_subreaper(int wanted)
     int open_bell()
     void ring_bell(int fd)
 

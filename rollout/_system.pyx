@@ -6,7 +6,7 @@ from libc.stdint cimport intptr_t
 from posix.signal cimport kill, sigfillset, sigset_t
 from posix.unistd cimport getpid, getppid, usleep
 
-from rollout._sys cimport open_bell, open_memory_file
+from rollout._sys cimport open_bell, open_memory_file, swap_subreaper
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -18,10 +18,10 @@ cdef extern from "<signal.h>" nogil:
     int pthread_sigmask(int, const sigset_t*, sigset_t*)
 
 
-cdef int checked(int fd) except -1:
-    if fd < 0:
+cdef int checked(int result) except -1:
+    if result < 0:
         PyErr_SetFromErrno(OSError)
-    return fd
+    return result
 
 
 def memory_file():
@@ -30,6 +30,11 @@ def memory_file():
 
 def bell():
     return checked(open_bell())
+
+
+def adopt_orphans(bint wanted):
+    """Set whether descendants that lose their parent become our children. Returns the old value."""
+    return checked(swap_subreaper(wanted)) != 0
 
 
 cdef void* follow(void* parent) noexcept nogil:

@@ -144,7 +144,10 @@ cdef int put_array(
 
 cdef int put_array_row(Writer out, cnp.ndarray batch, Py_ssize_t row) except -1:
     """`put_value(batch[row])` for a plain, contiguous array, without making the view."""
-    cdef size_t start = out.size, size = cnp.PyArray_NBYTES(batch) // cnp.PyArray_DIM(batch, 0)
+    cdef size_t start = out.size, size = cnp.PyArray_ITEMSIZE(batch)
+    cdef int axis
+    for axis in range(1, cnp.PyArray_NDIM(batch)):
+        size *= cnp.PyArray_DIM(batch, axis)
     put_count(out, 0)
     put_array(out, batch, 1, row * size, size)
     return fill_in_size(out, start)

@@ -289,8 +289,9 @@ class Collector:
         if role not in self._recorders:
             number = self._roles.index(role)
             layouts = self._exchange.observations[number], self._exchange.actions[number]
-            expected = min(rows * self._expected_steps, 2**32 // max(layouts[0].least_bytes, 64))
-            self._recorders[role] = Recorder(layouts, self._states[role], self._info_keys, expected)
+            self._recorders[role] = Recorder(
+                layouts, self._states[role], self._info_keys, rows, self._expected_steps
+            )
         return self._recorders[role]
 
     def _finish(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from rollout import forks
+from rollout._blocks import keep_spares
 from rollout._books import Book, Lane, State
 from rollout._exchange import Exchange
 from rollout.calls import Calls, Tally
@@ -18,6 +19,7 @@ from rollout.replies import hear_replies
 from rollout.roles import Roles
 from rollout.selector import Selector
 from rollout.settings import Settings
+from rollout.template import Template
 from rollout.watch import Watch
 
 _SETTLE_SECONDS = 0.3  # for other failures of the same moment to come in
@@ -44,10 +46,11 @@ class Crew:
         if settings.inline:
             self._selector.run_inline = self._run_inline
         forks.owned.add(self.exchange)
+        keep_spares(True)
 
-    def launch(self, post: Post) -> None:
+    def launch(self, post: Post, template: Template | None = None) -> None:
         with Deferral():
-            member = Member(post, self.settings, self.exchange.doorbell)
+            member = Member(post, self.settings, self.exchange.doorbell, template)
             post.members.append(member)
             member.lane.channel.set_spin(self.exchange.pace.worker_spin_ns())
             self._members[member.lane] = member
@@ -134,6 +137,7 @@ class Crew:
                 self._selector.close()
                 self.exchange.doorbell.close()
                 forks.owned.discard(self.exchange)
+                keep_spares(bool(forks.owned))
 
     def _run_inline(self) -> None:
         for member in self._members.values() if self.settings.inline else ():

@@ -17,8 +17,10 @@ from rollout.errors import EnvError, WorkerDied, WorkerFailure
 from rollout.messages import Close, EnvPlan, Failed, Packed, Plan, Start
 from rollout.process import Process, usage_of
 from rollout.settings import Settings
+from rollout.template import Template
 
 GRACE_SECONDS = 3.0  # from asking a worker to close until killing it
+GROUPS = 2  # a worker steps one while the policy works on the other
 
 
 class Post:
@@ -27,8 +29,7 @@ class Post:
     def __init__(self, factories: list[Packed], first_env_id: int, settings: Settings) -> None:
         self.factories = factories
         self.first_env_id = first_env_id  # but for hosts, whose sizes show only once built
-        # With two groups, the worker steps one while the policy works on the other.
-        self.groups = 1 if settings.inline else min(2, len(factories))
+        self.groups = 1 if settings.inline else min(GROUPS, len(factories))
         self.books: list[Book] = []  # empty until its envs are built
         self.members: list[Member] = []  # newest last; two while one hands over to the other
         self.attributes: dict[Book, dict[str, Packed]] = defaultdict(dict)  # by `set_attr`
@@ -75,7 +76,9 @@ class Post:
 
 
 class Member:
-    def __init__(self, post: Post, settings: Settings, doorbell: Doorbell) -> None:
+    def __init__(
+        self, post: Post, settings: Settings, doorbell: Doorbell, template: Template | None
+    ) -> None:
         self.post = post
         self.lane = Lane(Channel(), post.groups)
         self.sizes: list[int | None] | None = None  # known once its envs are built
@@ -95,7 +98,7 @@ class Member:
                 self.process = Inline(self.lane.channel, doorbell, plan)
             else:
                 self.tell(Start(plan, registry.export(), Packed(codecs.registered)))
-                self.process = Process(self.lane.channel, doorbell)
+                self.process = Process(self.lane.channel, doorbell, template)
         except BaseException:
             self.lane.close()
             raise

@@ -17,6 +17,8 @@ from rollout.recurrent import States, zero_padded
 from rollout.transitions import Episodes, Rollout, Tails
 from rollout.tree import Tree
 
+_MOST_RESERVED_BYTES = 2**32  # beyond that, the observations grow as they come
+
 
 class Recorder:
     def __init__(
@@ -24,9 +26,11 @@ class Recorder:
         layouts: tuple[Layout, Layout],
         states: States,
         info_keys: Mapping[str, Any],
-        expected_rows: int,
+        lives: int,
+        expected_steps: int,
     ) -> None:
-        self.store = Store(layouts[0], expected_rows)
+        most_rows = _MOST_RESERVED_BYTES // max(layouts[0].least_bytes, 64)
+        self.store = Store(layouts[0], min(lives * expected_steps, most_rows), lives)
         self.trouble: Exception | None = None  # for the collector to raise once all is stored
         self._action_layout = layouts[1]
         self._states = states
@@ -79,27 +83,27 @@ class Recorder:
 
         observations, tail_observations = store.finish()
         names = tree.objects(load(name) if name else 0 for name in store.tail_names)
-        tails = Tails(tail_observations, self._tail_state(), Infos(store.tail_infos), names)
+        tails = Tails(None, self._tail_state(), Infos(store.tail_infos), names)[tail_of[last]]
+        tails.obs = _reordered(tail_observations, tail_of[last], len(last))
         ends = store.tails_from(0)
-        final = last[ends["ended"][tail_of[last]] > 0]
+        ended = ends["ended"][tail_of[last]] > 0
+        final = last[ended]
         episodes = Episodes(
             **{name: columns[name][final] for name in ("env_id", "agent", "life", "terminated")},
             returns=ends["total"][tail_of[final]],
             lengths=columns["step"][final] + 1,
-            infos=tails.infos.take(tail_of[final]),
+            infos=tails.infos.take(ended),
         )
         outcomes = outcome_of.tolist() if self._infos else []
         return Rollout(
             **columns,  # type: ignore[arg-type]
-            obs=tree.map_leaves(
-                lambda leaf: _reordered(leaf, everything, len(order)), observations
-            ),
+            obs=_reordered(observations, everything, len(order)),
             action=tree.take(tree.join(self._actions or [self._action_layout.stack([])]), order),
             extras=tree.take(tree.join(self._extras or [{}]), order),
             infos={
                 k: tree.column([found[i] for i in outcomes]) for k, found in self._infos.items()
             },
-            ends=(tails[tail_of[last]], episodes),
+            ends=(tails, episodes),
         )
 
     def _add_infos(self, outcomes: Rows) -> None:
@@ -133,8 +137,13 @@ class Recorder:
         return tree.map_leaves(lambda leaf: zero_padded(leaf, count - len(leaf), 0), state)
 
 
-def _reordered(leaf: Any, order: np.ndarray, rows: int) -> Any:
-    if not isinstance(leaf, np.ndarray):
-        return leaf[order[:rows]]
-    permute(leaf, order)
-    return leaf if rows == len(leaf) else leaf[:rows]
+def _reordered(observations: Tree, order: np.ndarray, rows: int) -> Tree:
+    """The first `rows` in this order. Arrays are sorted in place, since they may be large."""
+
+    def reorder(leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray):
+            return leaf[order[:rows]]
+        permute(leaf, order)
+        return leaf if rows == len(leaf) else leaf[:rows]
+
+    return tree.map_leaves(reorder, observations)

@@ -6,6 +6,7 @@ from rollout.errors import UsageError
 from rollout.interrupts import Deferral
 from rollout.member import Post, combined
 from rollout.messages import Packed
+from rollout.template import template_if
 
 
 class Roster:
@@ -19,11 +20,13 @@ class Roster:
         crew, env_id = self._crew, self._next_env_id
         posts: list[Post] = []
         try:
-            for factories in shares:
-                posts.append(Post(factories, env_id, crew.settings))
-                crew.posts.append(posts[-1])
-                crew.launch(posts[-1])
-                env_id += len(factories)
+            crowded = len(shares) > self._exchange.pace.cpus  # else they import side by side
+            with template_if(crowded and not crew.settings.inline) as template:
+                for factories in shares:
+                    posts.append(Post(factories, env_id, crew.settings))
+                    crew.posts.append(posts[-1])
+                    crew.launch(posts[-1], template)
+                    env_id += len(factories)
             crew.wait_while(lambda: not all(post.members[-1].ready for post in posts))
             self._check_hosts(posts)
             with Deferral():

@@ -11,8 +11,8 @@ from rollout._record import read_message
 from rollout._shm import Channel, Doorbell
 from rollout._slots import Phase
 from rollout._system import die_with
+from rollout.children import STACK_SIGNAL
 from rollout.messages import Start
-from rollout.process import STACK_SIGNAL
 from rollout.worker import Worker
 
 

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import rollout
+from rollout.cpus import usable_cpus
 from rollout.interrupts import Deferral
 from tests.failures import envs
 from tests.failures.envs import Fault, Tracer, wait_for
@@ -152,12 +153,13 @@ def test_an_interrupted_close_can_be_finished(seconds):
     assert workers() == before
 
 
-@pytest.mark.parametrize("seconds", [1e-3, 1e-2, 0.1])
-def test_an_interrupted_start_leaves_nothing(seconds):
+@pytest.mark.parametrize("num_workers", [2, usable_cpus() + 1])
+@pytest.mark.parametrize("seconds", [1e-3, 1e-2, 0.1, 0.5])
+def test_an_interrupted_start_leaves_nothing(seconds, num_workers):
     pool = rollout.Pool.__new__(rollout.Pool)
     factory = partial(Tracer, Fault(envs.hang_in_python, "build"))
     before = workers()
-    assert not interrupted(seconds, pool.__init__, factory, 2)
+    assert not interrupted(seconds, pool.__init__, factory, num_workers=num_workers)
     assert workers() == before
 
 

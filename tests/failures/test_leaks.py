@@ -163,20 +163,21 @@ def test_descriptors_grow_with_workers_not_envs():
 
 def test_running_out_of_descriptors_is_an_error_that_leaks_none():
     source = """
-        import os, resource, psutil, rollout
+        import itertools, resource, psutil, rollout
+        from rollout.cpus import usable_cpus
         from tests.failures.envs import Tracer
         rollout.Pool(Tracer, 1, num_workers=0).close()
         me, most = psutil.Process(), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         before = me.num_fds()
-        for spare in range(9):
+        for spare, workers in itertools.product(range(9), (2, usable_cpus() + 1)):
             resource.setrlimit(resource.RLIMIT_NOFILE, (before - 1 + spare, most))
             try:
-                rollout.Pool(Tracer, 2, num_workers=2)
+                rollout.Pool(Tracer, num_workers=workers)
             except OSError:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
                 print(me.num_fds() - before, len(me.children()))
     """
-    assert output_of(source) == "0 0\n" * 9
+    assert output_of(source) == "0 0\n" * 18
 
 
 def test_memory_stays_flat_under_ever_new_names_and_keys():

@@ -1,0 +1,5 @@
+from typing import Any
+
+__pyx_capi__: dict[str, Any]
+
+def keep_spares(wanted: bool) -> None: ...

@@ -1,0 +1,68 @@
+"""The memory of large columns is used again, but never while anything can still see it."""
+
+import resource
+
+import numpy as np
+import psutil
+from gymnasium import spaces
+
+import rollout
+from tests.envs import Counter
+
+MEGABYTE = 1 << 20
+
+
+class Frames(Counter):
+    """Fills a megabyte with its step count."""
+
+    observation_space = spaces.Box(0, 255, (MEGABYTE,), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return self.frame(*super().reset())
+
+    def step(self, action):
+        return self.frame(*super().step(action))
+
+    def frame(self, _, *rest):
+        return np.full(MEGABYTE, self.count, np.uint8), *rest
+
+
+def collector_of(episode_steps):
+    pool = rollout.Pool(lambda: Frames(episode_steps), 8)
+    return rollout.Collector(pool, lambda batch: np.zeros(len(batch), int))
+
+
+def shows(frames, steps):
+    return (frames.min(axis=1) == steps).all() and (frames.max(axis=1) == steps).all()
+
+
+def test_a_view_keeps_its_values_while_columns_of_other_sizes_come_and_go():
+    collector, kept = collector_of(4), []
+    for steps in (5, 1, 7, 5, 5, 2, 6):
+        data = collector.collect(steps=steps)
+        assert shows(data.obs, data.step) and shows(data.next_obs, data.step + 1)
+        if steps % 2:
+            kept.append((data.obs[3:], data.step[3:]))
+    collector.pool.close()
+    assert all(shows(*view) for view in kept)
+
+
+def test_a_dropped_column_serves_the_next_until_the_last_pool_closes():
+    collector = collector_of(255)
+
+    def resident():
+        return psutil.Process().memory_info().rss
+
+    def page_faults_of_a_call():
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        collector.collect(steps=30)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    # Fresh memory for 240 frames takes 120 faults even in huge pages.
+    assert min(page_faults_of_a_call() for _ in range(8)) < 100
+    with_spares = resident()
+    kept = collector.collect(steps=30)
+    assert resident() < with_spares + 100 * MEGABYTE
+    collector.pool.close()
+    del kept
+    assert resident() < with_spares - 200 * MEGABYTE
