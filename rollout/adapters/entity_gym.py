@@ -10,7 +10,7 @@ import numpy as np
 
 from rollout.arguments import count
 from rollout.batch import Batch
-from rollout.drivers.entity_batches import parts_of, ragged_of
+from rollout.drivers.entity_batches import parts_of
 from rollout.drivers.entity_gym import listing_flags
 from rollout.drivers.entity_rows import GLOBAL, SELECT, Schema
 from rollout.errors import Misfit, UsageError
@@ -128,25 +128,30 @@ class VecEnv(entity_gym.VecEnv):
         """Checked here, since an env that gets a wrong action has failed for good."""
         kind, actors = self._schema.kinds[name], offers[name]["actors"]
         if buffer is None:
-            choices = Ragged(np.empty(0, np.int64), np.zeros(self._size + 1, np.int64))
+            choices, found = np.empty(0, np.int64), np.zeros(self._size, np.int64)
         else:
-            choices = ragged_of(buffer)
-        if choices.offsets.tobytes() != actors.offsets.tobytes():
-            problem = f"expected {actors.lengths} choices, one per actor, found {choices.lengths}"
+            choices, found = buffer.as_array().reshape(-1), buffer.size1()
+        expected = actors.offsets[1:] - actors.offsets[:-1]
+        if found.tobytes() != expected.tobytes():
+            problem = f"expected {expected} choices, one per actor, found {found}"
             raise Misfit(problem).within(f"actions[{name!r}]")
         if kind == SELECT:
-            limits = np.repeat(offers[name]["actees"].lengths, actors.lengths)
-            for at in np.flatnonzero(choices.values >= limits)[:1]:
-                problem = f"expected an index into {limits[at]} actees, found {choices.values[at]}"
+            limits = np.repeat(offers[name]["actees"].lengths, expected)
+            if (beyond := choices >= limits).any():
+                at = beyond.argmax()
+                problem = f"expected an index into {limits[at]} actees, found {choices[at]}"
                 raise Misfit(problem).within(f"actions[{name!r}]")
         if kind != GLOBAL:
-            return choices
+            return Ragged(choices, actors.offsets)
         each = np.zeros(self._size, np.int64)
-        each[actors.lengths > 0] = choices.values
+        each[expected > 0] = choices
         return each
 
     def _observed(self, batch: Batch, reward: np.ndarray, done: np.ndarray) -> Any:
         self._offers = batch.obs["actions"]
-        given = set().union(*batch.infos.values("given", ()))
-        metrics = {name: entity_gym.Metric(*metric) for name, metric in batch.metrics.items()}
+        given: set[Any] = set()
+        metrics = {}
+        if any(batch.infos.blobs) or any(batch.outcomes.infos.blobs):
+            given.update(*batch.infos.values("given", ()))
+            metrics = {name: entity_gym.Metric(*each) for name, each in batch.metrics.items()}
         return entity_gym.VecObs(*parts_of(batch.obs, self._schema, given), reward, done, metrics)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from entity_gym.env import VecCategoricalActionMask, VecSelectEntityActionMask
 from ragged_buffer import RaggedBufferBool, RaggedBufferF32, RaggedBufferI64
 
 from rollout.drivers.entity_rows import GLOBAL, SELECT, Schema
@@ -11,13 +12,14 @@ from rollout.errors import Misfit
 from rollout.tree import Ragged
 
 GLOBAL_ENTITY = "__global__"
+Given = Collection[tuple[str, str]]  # ("visible", entity type) and ("mask", action)
 
 
 def rows_of(batch: Any, schema: Schema, size: int) -> dict[str, Any]:
     """A `VecObs` of `size` envs, as rows."""
     features, none = batch.features, np.zeros(size, np.int64)
     entities = {
-        name: ragged_of(features[name], (width,))
+        name: _ragged(features[name], (width,))
         if name in features
         else Ragged.from_lengths(np.empty((0, width), np.float32), none)
         for name, width in schema.widths.items()
@@ -30,8 +32,8 @@ def rows_of(batch: Any, schema: Schema, size: int) -> dict[str, Any]:
     offers = {}
     for name, kind in schema.kinds.items():
         offer = batch.action_masks.get(name)
-        actors = nobody if offer is None else ragged_of(offer.actors)
-        actees = ragged_of(offer.actees) if offer is not None and kind == SELECT else nobody
+        actors = nobody if offer is None else _ragged(offer.actors)
+        actees = _ragged(offer.actees) if offer is not None and kind == SELECT else nobody
         lengths = actors.lengths * actees.lengths if kind == SELECT else actors.lengths
         given = getattr(offer, "mask", None)
         mask = _flags(given, lengths, schema.mask_shape(name), f"action_masks[{name!r}].mask")
@@ -50,12 +52,15 @@ def buffers_of(actions: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     }
 
 
-def parts_of(
-    rows: Mapping[str, Any], schema: Schema, given: Collection[tuple[str, str]]
-) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """The features, visibility and action masks of a `VecObs`, with only the `given` flags."""
-    from entity_gym.env import VecCategoricalActionMask, VecSelectEntityActionMask
+def given_in(batch: Any) -> Given:
+    """The flags that a `VecObs` has."""
+    offers = batch.action_masks.items()
+    masks = [("mask", name) for name, offer in offers if getattr(offer, "mask", None) is not None]
+    return [("visible", name) for name in batch.visible] + masks
 
+
+def parts_of(rows: Mapping[str, Any], schema: Schema, given: Given) -> tuple[Any, Any, Any]:
+    """The features, visibility and action masks of a `VecObs`, with only the `given` flags."""
     features = {name: _buffer(RaggedBufferF32, part) for name, part in rows["entities"].items()}
     if schema.has_global:
         features[GLOBAL_ENTITY] = RaggedBufferF32.from_array(rows["global"][:, None])
@@ -76,7 +81,7 @@ def parts_of(
     return features, visible, masks
 
 
-def ragged_of(buffer: Any, shape: tuple[int, ...] = ()) -> Ragged:
+def _ragged(buffer: Any, shape: tuple[int, ...] = ()) -> Ragged:
     """A `RaggedBuffer` whose items have this shape. It stores a single number as shape (1,)."""
     values = buffer.as_array()
     return Ragged.from_lengths(values if shape else values.reshape(-1), buffer.size1())
@@ -92,7 +97,7 @@ def _flags(buffer: Any, lengths: np.ndarray, shape: tuple[int, ...], where: str)
     """The flags in `buffer`, and true for each env that gave none."""
     flags = Ragged.from_lengths(np.ones((lengths.sum(), *shape), bool), lengths)
     if buffer is not None and buffer.items():
-        given = ragged_of(buffer, shape)
+        given = _ragged(buffer, shape)
         found = given.lengths
         if len(found) != len(lengths) or ((found != lengths) & (found > 0)).any():
             raise Misfit(f"expected lengths {lengths}, found {found}").within(where)

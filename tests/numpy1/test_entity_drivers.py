@@ -1,4 +1,6 @@
+import os
 import runpy
+import signal
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 
 import rollout
 from rollout import Ragged, codecs
-from rollout.drivers.entity_gym import is_entity_space, random_actions
+from rollout.drivers.entity_gym import is_entity_space, random_actions, seeded_host
 from rollout.tree import take
 from tests.numpy1.entity_envs import (
     EXAMPLES,
@@ -156,6 +158,7 @@ def test_an_env_that_is_done_at_once_is_reset_again_and_keeps_its_metrics():
         (scene(features={"Unit": [(1, 2), (3,)]}), r"entities\['Unit'\]: expected 2 numbers"),
         (scene(features={"Unit": [(1, 2), (3, None)]}), "expected 2 numbers"),
         (scene(features={"Unit": np.zeros((2, 3))}), r"\['Unit'\].*shape \(2, 2\)"),
+        (scene(move={"actor_types": ["Ghost"]}), r"\['move'\]: expected entity types among"),
         (scene(ids={"Unit": ["a"]}), "an id for each of 2 entities, found 1"),
         (scene(visible={"Unit": [True]}), r"visibility of shape \(2,\), found \(1,\)"),
         (scene(move={"actor_ids": ["c"]}), r"actions\['move'\].* the id 'c', found none"),
@@ -308,6 +311,28 @@ def test_a_restart_cuts_the_lives_and_goes_on(tmp_path, hosted):
         assert own.obs["global"].ravel().tolist() == [0, 1, 0, 1, 2, 3]
         assert own.next_obs["global"].ravel().tolist() == [1, 2, 1, 2, 3, 4]
         assert own.truncated.tolist() == [False, True, False, False, False, False]
+
+
+def test_rust_hosts_follow_the_pools_seeds_also_after_a_restart():
+    def starts(batch):
+        return [rows.tobytes() for rows in batch.obs["entities"]["Food"]]
+
+    def run(seed):
+        factory = partial(seeded_host, rust_snakes, 3)
+        with rollout.Pool(factory, 2, num_workers=1, seed=seed, on_failure="restart") as pool:
+            batch = pool.recv(wait_all=True)
+            with pytest.warns(rollout.RestartWarning):
+                os.kill(pool.stats()["workers"][0]["pid"], signal.SIGKILL)
+                pool.send(policy_for(pool)(batch))
+                restarted = pool.recv(wait_all=True)
+            assert restarted.first.tolist() == [True] * 6
+            pool.reset(seed=9)
+            return starts(batch) + starts(restarted), starts(pool.recv(wait_all=True))
+
+    (first, reseeded), again, (other, other_reseeded) = run(0), run(0), run(1)
+    assert (first, reseeded) == again
+    assert len({*first, *other}) == 24
+    assert reseeded == other_reseeded
 
 
 def test_the_example_picks_the_best_cherries(capsys):
