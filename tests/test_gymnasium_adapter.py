@@ -20,7 +20,16 @@ from hypothesis import strategies as st
 
 import rollout
 from rollout.adapters.gymnasium import VectorEnv
-from tests.adapter_envs import Duel, Random, Troubled, any_spaces, assert_same, info_keys
+from rollout.tree import objects
+from tests.adapter_envs import (
+    INFO_VALUES,
+    Duel,
+    Random,
+    Troubled,
+    any_spaces,
+    assert_same,
+    info_keys,
+)
 from tests.envs import Counter, Echo, Scripted
 
 cartpole = partial(gym.make, "CartPole-v1")
@@ -109,6 +118,9 @@ def test_a_masked_reset_keeps_the_statistics_of_the_other_envs():
         ([0.5, None], np.array([0.5, None])),
         ([{"a": 1}, 2], np.array([{"a": 1}, 2])),
         ([np.int8([1]), np.float32([0.5])], np.float32([[1], [0.5]])),
+        ([True, None], np.array([True, None])),
+        ([np.int32(1), np.float32(0.5)], np.array([1, 0.5])),
+        ([np.zeros((1, 2)), np.zeros((2, 1))], objects([np.zeros((1, 2)), np.zeros((2, 1))])),
         ([np.zeros(1), np.zeros(2)], np.array([np.zeros(1), np.zeros(2)], object)),
     ],
 )
@@ -116,6 +128,23 @@ def test_infos_of_mixed_types_keep_their_values(values, expected):
     with build([partial(Scripted, [{"info": {"x": value}}]) for value in values]) as envs:
         envs.reset()
         assert_same(envs.step([0, 0])[4], {"x": expected, "_x": np.ones(2, bool)})
+
+
+@settings(max_examples=60)
+@given(info_keys, st.sampled_from([None, "reversed", "renamed"]), st.integers(0, 99))
+def test_infos_with_the_same_keys_equal_those_of_sync_vector_env(keys, change, seed):
+    rng = np.random.default_rng(seed)
+    infos = [{key: INFO_VALUES[key](rng) for key in keys[:3]} for _ in range(4)]
+    if change == "reversed":
+        infos[-1] = dict(reversed(infos[-1].items()))
+    if change == "renamed":
+        infos[-1] = {8 if key == 7 else key.upper(): value for key, value in infos[-1].items()}
+    env_fns = [partial(Scripted, [{"info": info}]) for info in infos]
+    oracle = SyncVectorEnv(env_fns)
+    with build(env_fns) as envs:
+        envs.reset()
+        oracle.reset()
+        assert_same(envs.step([0] * 4)[4], oracle.step([0] * 4)[4])
 
 
 def test_the_final_observation_is_as_the_env_gave_it_before_its_reset():

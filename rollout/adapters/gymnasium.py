@@ -20,7 +20,7 @@ from rollout.adapters import lockstep, lockstep_envs
 from rollout.adapters.gymnasium_infos import batched
 from rollout.adapters.lockstep import own_errors
 from rollout.arguments import count
-from rollout.batch import Batch, Infos
+from rollout.batch import Batch
 from rollout.calls import Pending
 from rollout.cpus import usable_cpus
 from rollout.errors import UsageError, WorkerFailure
@@ -93,7 +93,8 @@ class VectorEnv(AsyncVectorEnv):
             super().reset_wait()
         batch = self._conclude(self._receive, timeout)
         self._needs_reset[batch.env_id] = False
-        return self._observe(self._pool.waiting()), self._batched(batch.infos, batch.env_id)
+        infos = batched(batch.infos, batch.env_id, self.num_envs)
+        return self._observe(self._pool.waiting()), infos
 
     def step_async(self, actions: Any) -> None:
         if self._state is not AsyncState.DEFAULT or self.closed:
@@ -115,7 +116,7 @@ class VectorEnv(AsyncVectorEnv):
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
             infos = self._infos_with_finals(batch)
         else:
-            infos = self._batched(outcomes.infos, self._rows)
+            infos = batched(outcomes.infos, self._rows, self.num_envs)
             if self.autoreset_mode is AutoresetMode.DISABLED:
                 self._needs_reset = outcomes.episode_over
         return self._observe(batch), outcomes.reward, outcomes.terminated, outcomes.truncated, infos
@@ -211,13 +212,10 @@ class VectorEnv(AsyncVectorEnv):
         self.observations = _concatenated(self.single_observation_space, batch.obs)
         return self.observations
 
-    def _batched(self, infos: Infos, rows: np.ndarray) -> dict[str, Any]:
-        return batched(list(infos), rows, self.num_envs) if any(infos.blobs) else {}
-
     def _infos_with_finals(self, batch: Batch) -> dict[str, Any]:
-        infos = self._batched(batch.infos, self._rows)
+        infos = batched(batch.infos, self._rows, self.num_envs)
         (ended,) = batch.outcomes.episode_over.nonzero()
-        return infos | self._batched(lockstep.infos_of(batch.outcomes.infos, ended), ended)
+        return infos | batched(lockstep.infos_of(batch.outcomes.infos, ended), ended, self.num_envs)
 
 
 def _start_pool(

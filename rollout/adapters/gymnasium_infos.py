@@ -6,10 +6,24 @@ from typing import Any
 import numpy as np
 
 from rollout import tree
+from rollout._infos import alike_columns
+from rollout.batch import Infos
 
 
-def batched(infos: list[dict[Any, Any]], rows: np.ndarray, size: int) -> dict[Any, Any]:
-    """The infos of `rows`, which ascend, in arrays of `size`. They are built a key at a time."""
+def batched(infos: Infos, rows: np.ndarray, size: int) -> dict[Any, Any]:
+    """The infos of `rows`, which ascend, in arrays of `size`."""
+    if not any(infos.blobs):
+        return {}
+    columns = alike_columns(infos.blobs)
+    if columns is None or "final_obs" in columns:
+        return _by_key(list(infos), rows, size)
+    result, mask = {}, _mask(rows, size)
+    for key, column in columns.items():
+        result[key], result[f"_{key}"] = _spread(column, rows, size, 0), mask.copy()
+    return result
+
+
+def _by_key(infos: list[dict[Any, Any]], rows: np.ndarray, size: int) -> dict[Any, Any]:
     result: dict[Any, Any] = {}
     for key in dict.fromkeys(chain.from_iterable(infos)):
         values = [info[key] for info in infos if key in info]
@@ -19,12 +33,17 @@ def batched(infos: list[dict[Any, Any]], rows: np.ndarray, size: int) -> dict[An
         if key == "final_obs":
             result[key] = _spread(tree.objects(values), owners, size, None)
         elif all(isinstance(value, dict) for value in values):
-            result[key] = batched(values, owners, size)
+            result[key] = _by_key(values, owners, size)
         else:
             result[key] = _array(values, owners, size)
-        result[f"_{key}"] = mask = np.zeros(size, bool)
-        mask[owners] = True
+        result[f"_{key}"] = _mask(owners, size)
     return result
+
+
+def _mask(rows: np.ndarray, size: int) -> np.ndarray:
+    mask = np.zeros(size, bool)
+    mask[rows] = True
+    return mask
 
 
 def _array(values: list[Any], rows: np.ndarray, size: int) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from rollout import attributes
@@ -11,7 +12,15 @@ from rollout.drivers import AgentsDriver, Driver, driver_for
 from rollout.drivers.gymnasium import GymnasiumDriver
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-AS_GIVEN: spaces.Space = spaces.Space()  # data of no standard space travels unchanged
+
+
+class _AnyAction(spaces.Space):
+    loose = True  # arrays are split into rows without a NumPy object for each
+
+
+# Data of no standard space travels unchanged.
+_ANY_OBSERVATION: spaces.Space = spaces.Space()
+_ANY_ACTION = _AnyAction((), np.float64)
 
 
 class LockstepDriver(Driver):
@@ -61,15 +70,17 @@ class NextStepDriver(LockstepDriver):
 
     def reset(self, seed: int | None, options: Any) -> Any:
         self._finished = options is None
-        return (self._last[0], {}) if self._finished else super().reset(seed, options)
+        return (self._last, {}) if self._finished else super().reset(seed, options)
 
     def step(self, action: Any) -> Any:
         if self._finished:
             self._finished = False
             observation, info = self.env.reset()
             return observation, 0.0, False, False, info
-        self._last = self.env.step(action)
-        return self._last
+        observation, _, terminated, truncated, _ = result = self.env.step(action)
+        if terminated or truncated:  # keeping every step would push the envs out of the cache
+            self._last = observation
+        return result
 
 
 def for_gymnasium(env_fn: Callable[[], Any], same_step: bool) -> Driver:
@@ -77,7 +88,7 @@ def for_gymnasium(env_fn: Callable[[], Any], same_step: bool) -> Driver:
     if not isinstance(driver_for(env), GymnasiumDriver):
         raise TypeError(f"expected a Gymnasium env with one agent, found {type(env)}")
     kind = SameStepDriver if same_step else NextStepDriver
-    return kind(env, _map_spaces(lambda leaf: AS_GIVEN, env.action_space))
+    return kind(env, _map_spaces(lambda leaf: _ANY_ACTION, env.action_space))
 
 
 def for_sb3(env_fn: Callable[[], Any]) -> Driver:
@@ -86,7 +97,7 @@ def for_sb3(env_fn: Callable[[], Any]) -> Driver:
         return driver
     if not isinstance(driver, GymnasiumDriver):
         raise TypeError(f"expected a Gymnasium env or a match of agents, found {type(driver.env)}")
-    return SB3Driver(driver.env, AS_GIVEN)  # SB3 nests by env first
+    return SB3Driver(driver.env, _ANY_ACTION)  # SB3 nests by env first
 
 
 def _map_spaces(function: Callable[[spaces.Space], spaces.Space], space: Any) -> spaces.Space:
@@ -100,7 +111,7 @@ def _map_spaces(function: Callable[[spaces.Space], spaces.Space], space: Any) ->
 
 def _observed(space: spaces.Space) -> spaces.Space:
     """How observations travel. Their bounds may differ between envs."""
-    return _cells(space.dtype, space.shape) if isinstance(space, ARRAY_SPACES) else AS_GIVEN
+    return _cells(space.dtype, space.shape) if isinstance(space, ARRAY_SPACES) else _ANY_OBSERVATION
 
 
 class _Cells(spaces.Box):
