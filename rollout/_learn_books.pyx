@@ -5,7 +5,7 @@ the linked timesteps and the dicts that an agent controller takes.
 cimport cython
 from libc.stdint cimport int64_t
 
-from rollout._learn_match cimport Kind, each
+from rollout._learn_match cimport End, Kind, each
 
 import secrets
 
@@ -22,9 +22,13 @@ cdef class Env:
     cdef object sent  # the actions, or the links by agent, of the command in flight
 
 
-cdef dict by_agent(list agents, list flags):
+cdef inline bint has(bytes ends, Py_ssize_t index, End end) noexcept:
+    return (<const char*>ends)[index] & end != 0
+
+
+cdef dict by_agent(list agents, bytes ends, End end):
     cdef Py_ssize_t index
-    return {agents[index]: flags[index] for index in range(len(agents))}
+    return {agents[index]: has(ends, index, end) for index in range(len(agents))}
 
 
 @cython.final
@@ -105,7 +109,7 @@ cdef class Books:
                 others.append(env_id)
                 continue
             if <int>kind == Kind.STEP:
-                note = action.action_list
+                note = action.action_list  # a new list each time
                 if len(note) != len(env.obs):
                     raise ValueError(
                         f"expected {len(env.obs)} actions for env {env_id}, found {len(note)}"
@@ -154,11 +158,10 @@ cdef class Books:
                 state = self.serdes.state.unpack(state[0])
             terminated = truncated = None
             if kind == Kind.STEP:
-                rewards, terminated, truncated = extra
-                steps = self.link(env_id, env, obs, rewards, terminated, truncated)
-                self.timesteps[env_id] = steps, shared, state
-                terminated = by_agent(env.agents, terminated)
-                truncated = by_agent(env.agents, truncated)
+                rewards, ends = extra
+                self.timesteps[env_id] = self.link(env_id, env, obs, rewards, ends), shared, state
+                terminated = by_agent(env.agents, ends, End.TERMINATED)
+                truncated = by_agent(env.agents, ends, End.TRUNCATED)
             else:
                 env.links = [env.sent.get(agent) for agent in env.agents]
                 if kind == Kind.LAUNCH:
@@ -168,7 +171,7 @@ cdef class Books:
             self.states[env_id] = shared, state, terminated, truncated
         return failures
 
-    cdef list link(self, env_id, Env env, list obs, list rewards, list terminated, list truncated):
+    cdef list link(self, env_id, Env env, list obs, list rewards, bytes ends):
         cdef list timesteps = [], actions = env.sent
         cdef Py_ssize_t index
         rewards = each(self.unpack_reward, rewards)
@@ -185,8 +188,8 @@ cdef class Books:
                     obs[index],
                     actions[index],
                     rewards[index],
-                    terminated[index],
-                    truncated[index],
+                    has(ends, index, End.TERMINATED),
+                    has(ends, index, End.TRUNCATED),
                 )
             )
             env.links[index] = timestep_id

@@ -7,9 +7,12 @@ to set and a state to send are each in a list, or None.
 
 cimport cython
 cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
 
 import time
 import traceback
+
+import numpy as np
 
 cnp.import_array()
 
@@ -19,22 +22,48 @@ def keep(value):
     return value
 
 
-def reshaped(tuple shape not None, array):
-    cdef int axis
-    if not cnp.PyArray_Check(array) or cnp.PyArray_NDIM(<cnp.ndarray>array) != len(shape):
-        return array.reshape(shape)
-    for axis in range(len(shape)):
-        if cnp.PyArray_DIM(<cnp.ndarray>array, axis) != <Py_ssize_t>shape[axis]:
-            return array.reshape(shape)
-    return array
+@cython.final
+cdef class Reshape:
+    """The function of a NumPy serde type with a fixed shape, which most arrays have already."""
+
+    cdef tuple shape
+    cdef cnp.ndarray example
+
+    def __cinit__(self, tuple shape not None):
+        self.shape, self.example = shape, np.broadcast_to(0, shape)
+
+    def __reduce__(self):
+        return Reshape, (self.shape,)
+
+    def __call__(self, array):
+        return self.of(array)
+
+    cdef of(self, array):
+        if cnp.PyArray_Check(array) and cnp.PyArray_SAMESHAPE(<cnp.ndarray>array, self.example):
+            return array
+        return array.reshape(self.shape)
+
+
+cdef object unchanged = keep
 
 
 cdef list each(function, list values):
-    return values if function is keep else [function(value) for value in values]
+    if function is unchanged:
+        return values
+    if type(function) is Reshape:
+        return [(<Reshape>function).of(value) for value in values]
+    return [function(value) for value in values]
 
 
-cdef list flags_of(table, list agents):
-    return [bool(table[agent]) for agent in agents]
+cdef bytes ends_of(list agents, terminated, truncated):
+    """A byte for each agent, with the bits of `End`."""
+    cdef bytes ends = PyBytes_FromStringAndSize(NULL, len(agents))
+    cdef char* out = ends
+    cdef Py_ssize_t index
+    for index, agent in enumerate(agents):
+        out[index] = End.TERMINATED if terminated[agent] else 0
+        out[index] |= End.TRUNCATED if truncated[agent] else 0
+    return ends
 
 
 @cython.final
@@ -106,8 +135,7 @@ cdef class Match:
                 ids = self.name_agents(observations)
             extra = (
                 each(self.pack_reward, [rewards[agent] for agent in self.agents]),
-                flags_of(terminated, self.agents),
-                flags_of(truncated, self.agents),
+                ends_of(self.agents, terminated, truncated),
             )
         else:
             if kind == Kind.SET_STATE:

@@ -7,6 +7,7 @@ import numpy as np
 from mushroom_rl import core
 
 from rollout import fit
+from rollout.batch import Batch
 from rollout.cpus import usable_cpus
 from rollout.drivers.mushroom import MushroomDriver, seed_env
 from rollout.pool import Pool
@@ -69,6 +70,8 @@ class MultiprocessEnvironment(_Base):
     def reset_all(self, env_mask: Any, state: Any = None) -> tuple[np.ndarray, list[Any]]:
         """`state` has a row for every env, or is one state for all that are selected."""
         ids = self._selected(env_mask)
+        if not len(ids):
+            return self._states.copy(), self._spread([], ids)
         if state is None:
             self.pool.reset(ids)
         else:
@@ -76,19 +79,20 @@ class MultiprocessEnvironment(_Base):
             states = self._rows(state, "a state") if has_rows else [state] * self.number
             for env_id in ids:
                 self.pool.set_state(env_id, states[env_id])
-        infos = self._receive(ids)[1]
-        return self._states.copy(), infos
+        infos = list(self._receive().infos)
+        return self._states.copy(), self._spread(infos, ids)
 
     def step_all(self, env_mask: Any, action: Any) -> tuple[Any, Any, Any, list[Any]]:
         ids = self._selected(env_mask)
         rewards, absorbing = np.zeros(self.number), np.zeros(self.number, bool)
+        infos = []
         if len(ids):
-            self.pool.send(self._rows(action, "an action")[ids], ids)
-        batch, infos = self._receive(ids)
-        if batch is not None:
-            rewards[ids] = batch.outcomes.reward
-            absorbing[ids] = [info.pop(_ABSORBING, False) for info in batch.infos]
-        return self._states.copy(), rewards, absorbing, infos
+            self.pool.send(self._rows(action, "an action").take(ids, axis=0), ids)
+            batch = self._receive()
+            rewards[ids], infos = batch.outcomes.reward, list(batch.infos)
+            if any(infos):
+                absorbing[ids] = [info.pop(_ABSORBING, False) for info in infos]
+        return self._states.copy(), rewards, absorbing, self._spread(infos, ids)
 
     def render_all(self, env_mask: Any, record: bool = False) -> np.ndarray:
         """A frame for every env, black where it is not selected; None where there is no frame."""
@@ -113,9 +117,8 @@ class MultiprocessEnvironment(_Base):
 
     def _selected(self, env_mask: Any) -> np.ndarray:
         if self.pool.in_flight:  # Ctrl-C has left the last call's results behind
-            batch = self.pool.recv(wait_all=True)
-            self._states[batch.env_id] = batch.obs
-        return np.flatnonzero(fit.cast(env_mask, np.dtype(bool), (self.number,)))
+            self._receive()
+        return fit.cast(env_mask, np.dtype(bool), (self.number,)).nonzero()[0]
 
     def _rows(self, values: Any, what: str) -> np.ndarray:
         rows = fit.as_array(values)
@@ -124,15 +127,19 @@ class MultiprocessEnvironment(_Base):
             raise ValueError(f"expected {what} for each of {self.number} envs, found {found}")
         return rows
 
-    def _receive(self, ids: np.ndarray) -> tuple[Any, list[Any]]:
-        infos: list[Any] = [{} for _ in range(self.number)]
-        if not len(ids):
-            return None, infos
+    def _receive(self) -> Batch:
         batch = self.pool.recv(wait_all=True)
-        self._states[ids] = batch.obs
-        for env_id, info in zip(ids.tolist(), batch.infos, strict=True):
-            infos[env_id] = info
-        return batch, infos
+        self._states[batch.env_id] = batch.obs
+        return batch
+
+    def _spread(self, infos: list[Any], ids: np.ndarray) -> list[Any]:
+        """An info for every env, from those of the selected ones."""
+        if len(ids) == self.number:
+            return infos
+        spread: list[Any] = [{} for _ in range(self.number)]
+        for env_id, info in zip(ids.tolist(), infos, strict=True):
+            spread[env_id] = info
+        return spread
 
 
 class _OpenEnded(MushroomDriver):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from rollout._learn_match import keep, reshaped
+from rollout._learn_match import Reshape, keep
 
 
 class Serde(NamedTuple):
@@ -125,7 +125,7 @@ def _union(options: list[Serde], choose: Callable[[Any], int]) -> Serde:
 
 def _array(config: Any) -> Serde:
     before, after = config.preprocessor_fn, config.postprocessor_fn
-    shape = partial(reshaped, tuple(config.shape)) if hasattr(config, "shape") else keep
+    shape: Any = Reshape(tuple(config.shape)) if hasattr(config, "shape") else keep
     return Serde(
         shape if before is None else lambda value: shape(before(value)),
         # The second argument is an offset into rlgym-learn's own buffer.
