@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,15 @@ from bench.contenders import Counts
 from bench.policies import draw_actions
 from bench.spec import Workload
 
+LINKS = "shmem_flinks"  # in the contender's own folder
+
 
 def stock(workload: Workload, processes: int, min_fraction: float) -> Counts:
     multiprocessing.set_forkserver_preload(["bench.envs", "rlgym_learn"])  # For a quick start.
-    envs = _start(workload, EnvProcessInterface, processes, min_fraction)
+    try:
+        envs = _start(workload, EnvProcessInterface, processes, min_fraction)
+    finally:
+        _unlink_segments()
     # A worker that preempts its parent can have its reply thrown away, and is then out for 5 s.
     # Batch scheduling makes that rare, and gives rlgym-learn its best rate between stalls too.
     for process, _ in envs.processes:
@@ -30,6 +36,12 @@ def adapter(workload: Workload, processes: int, min_fraction: float) -> Counts:
     from rollout.adapters.rlgym_learn import EnvProcessInterface
 
     return _step(workload, _start(workload, EnvProcessInterface, processes, min_fraction))
+
+
+def _unlink_segments() -> None:
+    """rlgym-learn would leave them in /dev/shm. Each link names one, which is mapped by now."""
+    for link in Path(LINKS).glob("*"):
+        Path("/dev/shm", link.read_text().lstrip("/")).unlink(missing_ok=True)
 
 
 def _serde_types(workload: Workload) -> SerdeTypesModel:
@@ -50,7 +62,7 @@ def _serde_types(workload: Workload) -> SerdeTypesModel:
 
 def _start(workload: Workload, interface: type, processes: int, min_fraction: float) -> Any:
     envs = interface(
-        workload.make_env, _serde_types(workload), min_fraction, "shmem_flinks", 16384, 0, False
+        workload.make_env, _serde_types(workload), min_fraction, LINKS, 16384, 0, False
     )
     envs.init_processes(processes)
     return envs
