@@ -18,26 +18,26 @@ CACHE_LINE_WORDS = 16
 
 
 def gymnasium(workload: Workload, processes: int = CPUS) -> Counts:
-    return _side_by_side(_gymnasium_loop, workload, processes)
+    return side_by_side(_gymnasium_loop, workload, processes)
 
 
 def batched(workload: Workload) -> Counts:
-    return _side_by_side(_batched_loop, workload, CPUS)
+    return side_by_side(_batched_loop, workload, CPUS)
 
 
 def rlgym(workload: Workload) -> Counts:
-    return _side_by_side(_rlgym_loop, workload, CPUS)
+    return side_by_side(_rlgym_loop, workload, CPUS)
 
 
 def pettingzoo(workload: Workload) -> Counts:
-    return _side_by_side(_pettingzoo_loop, workload, CPUS)
+    return side_by_side(_pettingzoo_loop, workload, CPUS)
 
 
 def entity_gym(workload: Workload) -> Counts:
-    return _side_by_side(_entity_gym_loop, workload, CPUS)
+    return side_by_side(_entity_gym_loop, workload, CPUS)
 
 
-def _side_by_side(loop: Loop, workload: Workload, processes: int) -> Counts:
+def side_by_side(loop: Loop, workload: Workload, processes: int) -> Counts:
     """Let the loops run free, each with its share of the envs, and read their counters."""
     context = multiprocessing.get_context("fork")
     shares = np.array_split(range(workload.num_envs), min(processes, workload.num_envs))

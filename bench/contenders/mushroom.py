@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bench.contenders import Counts
-from bench.contenders.limit import _side_by_side
+from bench.contenders.limit import side_by_side
 from bench.policies import draw_actions
 from bench.spec import CPUS, Workload
 
@@ -18,7 +18,7 @@ def grid_world() -> Any:
 
 
 def limit(workload: Workload) -> Counts:
-    return _side_by_side(_bare_loop, workload, CPUS)
+    return side_by_side(_bare_loop, workload, CPUS)
 
 
 def adapter(workload: Workload) -> Counts:
