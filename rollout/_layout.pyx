@@ -111,9 +111,7 @@ cdef class Loose(Layout):
         self.empty = np.empty((0, *shape), dtype)
 
     cdef int pack_rows(self, batch, Py_ssize_t start, Py_ssize_t count, Writer out) except -1:
-        if not is_plain_array(batch) or cnp.PyArray_NDIM(<cnp.ndarray>batch) < 2:
-            return Layout.pack_rows(self, batch, start, count, out)
-        if not cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>batch):
+        if not is_plain_array(batch) or not cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>batch):
             return Layout.pack_rows(self, batch, start, count, out)
         for row in range(start, start + count):
             put_array_row(out, <cnp.ndarray>batch, row)

@@ -149,7 +149,12 @@ cdef int put_array_row(Writer out, cnp.ndarray batch, Py_ssize_t row) except -1:
     for axis in range(1, cnp.PyArray_NDIM(batch)):
         size *= cnp.PyArray_DIM(batch, axis)
     put_count(out, 0)
-    put_array(out, batch, 1, row * size, size)
+    if cnp.PyArray_NDIM(batch) == 1:
+        put_tagged(out, SCALAR, NULL, 0)
+        put_count(out, cnp.PyArray_TYPE(batch))
+        put(out, cnp.PyArray_BYTES(batch) + row * size, size)
+    else:
+        put_array(out, batch, 1, row * size, size)
     return fill_in_size(out, start)
 
 
