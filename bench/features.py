@@ -47,6 +47,9 @@ def by_hand(read: Callable[[rollout.Batch], object], pool: rollout.Pool) -> Turn
     return turn
 
 
+plainly = partial(by_hand, len)
+
+
 def by_env_id(pool: rollout.Pool) -> Turn:
     def turn() -> int:
         batch = pool.recv()
@@ -97,7 +100,7 @@ def advantages(data: rollout.Rollout) -> object:
 @dataclass
 class Feature:
     name: str
-    start: Callable[[rollout.Pool], Turn] = partial(by_hand, len)
+    start: Callable[[rollout.Pool], Turn] = plainly
     options: dict[str, Any] = field(default_factory=dict)
 
 
@@ -133,7 +136,7 @@ def rate(turn: Turn, seconds: float) -> float:
 
 def share(feature: Feature, plain: rollout.Pool, rounds: int, seconds: float) -> float:
     with rollout.Pool(Reporting, plain.num_envs, seed=0, **feature.options) as pool:
-        turns = feature.start(pool), by_hand(len, plain)
+        turns = feature.start(pool), plainly(plain)
         rate(turns[0], seconds)
         rates = [[rate(turn, seconds) for turn in turns] for _ in range(rounds)]
     return median(with_it / without for with_it, without in rates)

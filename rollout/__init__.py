@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from rollout.advantages import gae
     from rollout.batch import Batch
     from rollout.codecs import register_codec
-    from rollout.collector import Act, Collector
+    from rollout.collector import Collector
     from rollout.dataset import load
+    from rollout.player import Act
     from rollout.pool import Pool
     from rollout.runs.config import Config
     from rollout.runs.runner import run
@@ -56,7 +57,7 @@ __all__ = [
 
 # Imported on first use, so that a worker loads only what it needs to step envs.
 _HOMES = {
-    "Act": "collector",
+    "Act": "player",
     "Batch": "batch",
     "Collector": "collector",
     "Config": "runs.config",

@@ -7,8 +7,10 @@ from libc.string cimport memcpy, memset
 
 from rollout._bytes cimport Buffer, extend
 from rollout._layout cimport Column, Layout
+from rollout._places cimport Places
 from rollout._record cimport TERMINATED, TRUNCATED, Item, Record
 from rollout._rows cimport Row, Rows, read_observation
+from rollout._values cimport new_array
 
 import numpy as np
 
@@ -144,10 +146,18 @@ cdef class Store:
         self.seat(item)[0] = -1
         return 0
 
-    def tails_from(self, Py_ssize_t first):
-        if first >= self.tail_count:
-            return np.empty(0, TAIL)
-        return np.frombuffer(self.tails.data[first * sizeof(Tail):self.tails.size], TAIL)
+    def tail_table(self):
+        return np.frombuffer(self.tails.data[:self.tails.size] if self.tail_count else b"", TAIL)
+
+    def tail_places(self, Places places not None, Py_ssize_t first):
+        """Where the recurrent state is of each tail from the `first` on."""
+        cdef cnp.npy_intp index, count = self.tail_count - first
+        cdef cnp.ndarray found = new_array(1, &count, cnp.NPY_INT64)
+        cdef Tail* tail
+        for index in range(count):
+            tail = <Tail*>self.tails.data + first + index
+            (<int64_t*>cnp.PyArray_DATA(found))[index] = places.of(tail.seat, tail.life, tail.step)
+        return found
 
     def order(self):
         """The steps by (t, env id, agent), with those that got no outcome last."""

@@ -1,7 +1,7 @@
 """Values that describe themselves: infos, probes, agent ids, messages and opaque leaves.
 
 A value is its size, a tag and a body. Numbers, text, arrays and plain containers need no pickle.
-Nothing is remembered between values, so ever-new keys and names cost no memory.
+No value depends on an earlier one, so ever-new keys and names cost no memory.
 """
 
 cimport numpy as cnp
@@ -42,6 +42,9 @@ cdef enum Tag:
 cdef enum:
     MAX_DEPTH = 6  # deeper containers are pickled, which also copes with cycles
     MAX_RANK = 32
+    KNOWN_KEYS = 256
+
+cdef list known_keys = [""] * KNOWN_KEYS
 
 
 cdef inline bint is_number(int type_number) noexcept:
@@ -211,10 +214,23 @@ cdef object decode(Cursor body, int depth):
     return items if tag == LIST else tuple(items)
 
 
+cdef object decode_key(Cursor body, int depth):
+    """Each row's info has the same few keys, so a recent one is not built and hashed again."""
+    cdef Py_ssize_t known_size, size = body.end - body.at - 1
+    if not 0 < size <= 64 or body.at[0] != STR:
+        return decode(body, depth)
+    cdef size_t place = <size_t>(31 * size + 7 * body.at[1] + body.at[size]) % KNOWN_KEYS
+    key = known_keys[place]
+    cdef const char* text = PyUnicode_AsUTF8AndSize(key, &known_size)
+    if known_size != size or memcmp(text, body.at + 1, size):
+        key = known_keys[place] = decode(body, depth)
+    return key
+
+
 cdef dict take_dict(Cursor* body, int depth):
     items = {}
     while body.at < body.end:
-        key = take_value(body, depth)
+        key = decode_key(take_body(body), depth)
         item = take_value(body, depth)
         try:
             items[key] = item
@@ -296,3 +312,12 @@ def pick(list blobs not None, str key not None, default):
                 break
         values.append(value)
     return values
+
+
+def place_of(marker, list values not None):
+    """Where that very object first is, or -1. `list.index` would compare arrays with it."""
+    cdef Py_ssize_t index
+    for index in range(len(values)):
+        if values[index] is marker:
+            return index
+    return -1

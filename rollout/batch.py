@@ -1,10 +1,8 @@
 """What `Pool.recv` returns: who must act now, and what the earlier actions led to."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from numbers import Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,11 +10,19 @@ from rollout import tree
 from rollout._delivery import Delivery
 from rollout._rows import Rows
 from rollout._table import OverRows, lazy
-from rollout._values import dump, load, load_dicts, pick
+from rollout._values import dump, load, load_dicts, pick, place_of
 from rollout.errors import AbsentInfo
+from rollout.metrics import Metric, merged
 
 T = TypeVar("T", bound="Table")
 REQUIRED: Any = object()  # as a default: the key must be there
+
+
+def key_defaults(info_keys: Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
+    """Each key with its default; `REQUIRED` for those that are given as a list."""
+    if isinstance(info_keys, str):
+        raise TypeError("expected info_keys to be a list of names, found a str")
+    return dict(info_keys) if isinstance(info_keys, Mapping) else dict.fromkeys(info_keys, REQUIRED)
 
 
 def _column(name: str) -> "lazy[np.ndarray]":
@@ -50,15 +56,13 @@ class Infos(Sequence[dict[str, Any]]):
         return f"Infos({self._dicts!r})"
 
     def take(self, rows: Any) -> "Infos":
-        return Infos(tree.objects(self.blobs)[rows].tolist())
+        return Infos([self.blobs[row] for row in np.arange(len(self.blobs))[rows].tolist()])
 
     def values(self, key: str, default: Any = REQUIRED) -> list[Any]:
         """One key's value in each row, exactly as the env gave it."""
         values = pick(self.blobs, key, default)
-        if default is REQUIRED:
-            for row, value in enumerate(values):
-                if value is REQUIRED:
-                    raise AbsentInfo(f"the info of row {row} has no {key!r}; pass a default for it")
+        if (row := place_of(REQUIRED, values)) >= 0:
+            raise AbsentInfo(f"the info of row {row} has no {key!r}; pass a default for it")
         return values
 
     def column(self, key: str, default: Any = REQUIRED) -> np.ndarray:
@@ -69,13 +73,6 @@ class Infos(Sequence[dict[str, Any]]):
             filler = np.full(shape, default) if shape else default
             values = [filler if value is default else value for value in values]
         return tree.column(values)
-
-
-class Metric(NamedTuple):
-    count: int  # type: ignore[assignment]
-    sum: float
-    min: float
-    max: float
 
 
 class Table(OverRows):
@@ -183,18 +180,4 @@ class Batch(Table):
         """What the envs reported in `info["metrics"]`: numbers, or (count, sum, min, max)."""
         # A row that is not first shares its info with its outcome.
         infos = self.outcomes.infos.blobs + self.infos.take(self._rows.column("first")).blobs
-        merged: dict[str, Metric] = {}
-        for reported in pick(infos, "metrics", None):
-            for name, value in reported.items() if isinstance(reported, Mapping) else ():
-                if isinstance(value, Real | np.bool_):
-                    value = 1, value, value, value
-                elif not isinstance(value, tuple) or len(value) != 4:
-                    continue
-                count, total, least, most = merged.get(name, (0, 0.0, math.inf, -math.inf))
-                merged[name] = Metric(
-                    count + int(value[0]),
-                    total + float(value[1]),
-                    min(least, float(value[2])),
-                    max(most, float(value[3])),
-                )
-        return merged
+        return merged(pick(infos, "metrics", None))

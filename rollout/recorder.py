@@ -9,8 +9,8 @@ from rollout import tree
 from rollout._layout import Layout
 from rollout._rows import Rows
 from rollout._store import Store, permute
-from rollout._values import load, pick
-from rollout.batch import REQUIRED, Infos
+from rollout._values import load, pick, place_of
+from rollout.batch import REQUIRED, Batch, Infos
 from rollout.columns import form
 from rollout.errors import AbsentInfo, Misfit, UsageError
 from rollout.recurrent import States, zero_padded
@@ -31,7 +31,6 @@ class Recorder:
     ) -> None:
         most_rows = _MOST_RESERVED_BYTES // max(layouts[0].least_bytes, 64)
         self.store = Store(layouts[0], min(lives * expected_steps, most_rows), lives)
-        self.trouble: Exception | None = None  # for the collector to raise once all is stored
         self._action_layout = layouts[1]
         self._states = states
         self._info_keys = info_keys
@@ -54,14 +53,18 @@ class Recorder:
         self._actions.append(actions)
         self._extras.append(extras)
 
-    def add_outcomes(self, outcomes: Rows, cut: Rows | None) -> None:
+    def add_outcomes(self, batch: Batch) -> Exception | None:
+        """Returns what was wrong with the infos, for the caller to raise once all is stored."""
+        delivery, trouble = batch._delivery, None
+        outcomes = delivery.outcomes[batch._role]
         self.store.settle(outcomes)
         if self._info_keys:
-            self._add_infos(outcomes)
-        if cut is not None:
-            self.store.close(cut, True)
+            trouble = self._add_infos(outcomes)
+        if delivery.has_cuts:
+            self.store.close(delivery.cut(batch._role), True)
         if self.store.tail_count > self._tails_seen:
             self._keep_tail_states()
+        return trouble
 
     def finish(self, living: Rows) -> Rollout:
         store = self.store
@@ -85,7 +88,7 @@ class Recorder:
         names = tree.objects(load(name) if name else 0 for name in store.tail_names)
         tails = Tails(None, self._tail_state(), Infos(store.tail_infos), names)[tail_of[last]]
         tails.obs = _reordered(tail_observations, tail_of[last], len(last))
-        ends = store.tails_from(0)
+        ends = store.tail_table()
         ended = ends["ended"][tail_of[last]] > 0
         final = last[ended]
         episodes = Episodes(
@@ -94,39 +97,36 @@ class Recorder:
             lengths=columns["step"][final] + 1,
             infos=tails.infos.take(ended),
         )
-        outcomes = outcome_of.tolist() if self._infos else []
         return Rollout(
             **columns,  # type: ignore[arg-type]
             obs=_reordered(observations, everything, len(order)),
             action=tree.take(tree.join(self._actions or [self._action_layout.stack([])]), order),
             extras=tree.take(tree.join(self._extras or [{}]), order),
-            infos={
-                k: tree.column([found[i] for i in outcomes]) for k, found in self._infos.items()
-            },
+            infos={key: _info_column(found, outcome_of) for key, found in self._infos.items()},
             ends=(tails, episodes),
         )
 
-    def _add_infos(self, outcomes: Rows) -> None:
-        blobs = outcomes.blobs("info")
+    def _add_infos(self, outcomes: Rows) -> Exception | None:
+        blobs, trouble = outcomes.blobs("info"), None
         for key, default in self._info_keys.items():
             try:
                 values = pick(blobs, key, default)
             except Exception as error:  # a value that cannot be unpickled
-                values, self.trouble = [None] * len(blobs), error
-            for row, value in enumerate(values) if default is REQUIRED else ():
-                if value is REQUIRED:
-                    values[row] = None
-                    self.trouble = AbsentInfo(
-                        f"env {outcomes.column('env_id')[row]} gave no info {key!r}; "
-                        "give info_keys as a dict of defaults for keys that come and go"
-                    )
+                values, trouble = [None] * len(blobs), error
+            if (row := place_of(REQUIRED, values)) >= 0:
+                values = [None if value is REQUIRED else value for value in values]
+                trouble = AbsentInfo(
+                    f"env {outcomes.column('env_id')[row]} gave no info {key!r}; "
+                    "give info_keys as a dict of defaults for keys that come and go"
+                )
             self._infos[key] += values
+        return trouble
 
     def _keep_tail_states(self) -> None:
         """Copy them now, since the seat's next life writes over them."""
         if self._states.arrays is not None:
-            tails = self.store.tails_from(self._tails_seen)
-            self._tail_states.append(self._states.read(tails["seat"], tails["life"], tails["step"]))
+            places = self.store.tail_places(self._states.places, self._tails_seen)
+            self._tail_states.append(self._states.at(places))
         self._tails_seen = self.store.tail_count
 
     def _tail_state(self) -> Tree:
@@ -135,6 +135,10 @@ class Recorder:
         count = self.store.tail_count  # the first may be from before the policy had a state
         state = tree.join(self._tail_states)
         return tree.map_leaves(lambda leaf: zero_padded(leaf, count - len(leaf), 0), state)
+
+
+def _info_column(values: list[Any], rows: np.ndarray) -> np.ndarray:
+    return tree.column(tree.objects(values)[rows].tolist())
 
 
 def _reordered(observations: Tree, order: np.ndarray, rows: int) -> Tree:

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from rollout.arguments import count
-from rollout.batch import REQUIRED, Batch
-from rollout.collector import Act
+from rollout.batch import Batch, key_defaults
+from rollout.player import Act
 from rollout.tree import Ragged, Tree, map_leaves
 
 __all__ = ["Policy", "to_numpy", "to_tensors"]
@@ -45,16 +45,10 @@ class Policy:
             raise TypeError(f"expected an nn.Module, found {module!r}")
         if not callable(getattr(module, method, None)):
             raise ValueError(f"expected a method of {type(module).__name__}, found {method!r}")
-        if isinstance(info_keys, str):
-            raise TypeError("expected info_keys to be a list of names, found a str")
         self.module = module
         self._method = method
         self._threads = count("threads", threads)
-        self._info_keys = (
-            dict(info_keys)
-            if isinstance(info_keys, Mapping)
-            else dict.fromkeys(info_keys, REQUIRED)
-        )
+        self._info_keys = key_defaults(info_keys)
         self._layers = list(module.modules()) if eval_mode else []
         # `module.to()` changes a parameter in place, so this one tells where the module is now.
         weights = (w for w in chain(module.parameters(), module.buffers()) if w.is_floating_point())

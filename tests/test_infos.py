@@ -172,3 +172,8 @@ def test_a_registered_codec_carries_what_pickle_cannot(monkeypatch):
         pool.send({"it": [Handle(7), [Handle(8)]], "n": [1, 2]})
         obs = pool.recv(wait_all=True).obs
     assert (obs["it"][0].number, obs["it"][1][0].number, obs["n"].dtype) == (7, 8, np.int64)
+
+
+def test_keys_that_differ_only_in_the_middle_stay_apart():
+    infos = [{"a1z": 1, "a2z": 2, "aéz": 3, "": 4, b"a1z": 5}, {"a2z": 6, "a1z": 7, "a\0z": 8}]
+    assert list(Infos.of(infos)) == infos

@@ -10,9 +10,10 @@ import ray
 
 from rollout import codecs, registry
 from rollout.batch import Batch
-from rollout.collector import Act, Collector
+from rollout.collector import Collector
 from rollout.errors import Misfit, WorkerFailure
 from rollout.messages import Packed
+from rollout.player import Act
 from rollout.pool import Pool
 
 VERSION_KEY = "policy_version"

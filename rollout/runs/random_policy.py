@@ -14,9 +14,9 @@ from gymnasium import spaces
 from rollout import tree
 from rollout._random import derive, integers, reals
 from rollout.batch import Batch
-from rollout.collector import Policy
 from rollout.drivers.entity_rows import is_entity_space, random_actions
 from rollout.errors import ConfigError
+from rollout.player import Policy
 from rollout.pool import Pool
 from rollout.spaces import integer_range, layout_of
 from rollout.tree import Ragged
