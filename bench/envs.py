@@ -31,6 +31,14 @@ class Null(gym.Env):
         return self.obs, 1.0, self.steps == EPISODE_STEPS, False, {}
 
 
+class Drawing(Null):
+    """Fills its frame on each step: the least that an env with large observations must do."""
+
+    def step(self, action: int) -> tuple:
+        self.obs.fill(self.steps % 256)
+        return super().step(action)
+
+
 class Waiting(Null):
     """Sleeps, as an env does that waits on a game or a server: unevenly, and long on a reset."""
 

@@ -1,9 +1,10 @@
-"""The automatic `min_process_steps` beside every hand setting: `python -m bench.pace`."""
+"""The automatic minimum and the grouping beside hand settings of both: `python -m bench.pace`."""
 
 import random
 import time
+from contextlib import ExitStack
 from functools import partial
-from statistics import median
+from unittest.mock import patch
 
 import cyclopts
 import gymnasium as gym
@@ -12,6 +13,8 @@ import numpy as np
 import rollout
 from bench import envs
 from bench.report import per_second, table
+from bench.spec import CPUS
+from rollout import member
 
 
 def compute(seconds: float) -> None:
@@ -28,8 +31,10 @@ class Uneven(envs.Null):
         return super().step(action)
 
 
+CARTPOLE = partial(rollout.Pool, partial(gym.make, "CartPole-v1"), 64)
 POOLS = {
-    "even: cartpole": partial(rollout.Pool, partial(gym.make, "CartPole-v1"), 64),
+    "even: cartpole": CARTPOLE,
+    "even, a CPU to spare": partial(CARTPOLE, num_workers=max(1, CPUS - 1)),
     "uneven: computing": partial(rollout.Pool, Uneven, 64),
     "uneven: waiting": partial(rollout.Pool, envs.Waiting, 32, num_workers=32),
 }
@@ -46,21 +51,37 @@ def rate(pool: rollout.Pool, minimum: int | None, policy_seconds: float, seconds
     return steps / elapsed
 
 
-def main(*, rounds: int = 3, seconds: float = 0.25) -> None:
+def hand_settings(make_pool: partial, stack: ExitStack) -> dict[str, tuple[rollout.Pool, int]]:
+    """A pool for each grouping, which is no setting of the pool, each with several minimums."""
+    settings = {}
+    for groups in (1, 2, 4):
+        with patch.object(member, "GROUPS", groups):
+            pool = stack.enter_context(make_pool())
+        if (total := groups * pool.num_workers) <= pool.num_envs:
+            for minimum in sorted({1, 2, 3, total // 4, total // 2, total}):
+                if 0 < minimum <= total:
+                    settings[f"{groups} and {minimum}"] = pool, minimum
+    return settings
+
+
+def main(*, rounds: int = 5, seconds: float = 0.15) -> None:
     rows = []
     for name, make_pool in POOLS.items():
-        with make_pool() as pool:
-            groups = min(pool.num_envs, 2 * pool.num_workers)
-            minimums = [None, *sorted({1, 2, 3, groups // 4, groups // 2, groups} - {0})]
+        with make_pool() as automatic, ExitStack() as stack:
+            by_hand = hand_settings(make_pool, stack)
             for policy_ms in (0, 0.1, 5):
-                time_it = partial(rate, pool, policy_seconds=policy_ms / 1e3, seconds=seconds)
-                time_it(None)  # until the estimates have forgotten the last policy
-                rates = np.array([list(map(time_it, minimums)) for _ in range(rounds)])
-                automatic, *by_hand = map(median, rates.T)
-                best = f"{per_second(max(by_hand))} at {minimums[1 + np.argmax(by_hand)]}"
-                share = f"{automatic / max(by_hand):.0%}"
-                rows.append([name, f"{policy_ms} ms", per_second(automatic), best, share])
-    print(table(["envs", "policy", "automatic", "best by hand", "share"], rows))
+                time_it = partial(rate, policy_seconds=policy_ms / 1e3, seconds=seconds)
+                time_it(automatic, None)  # until the estimates have forgotten the last policy
+                tried = {label: time_it(*setting) for label, setting in by_hand.items()}
+                # The best are timed again, or the luckiest of many would win.
+                finalists = sorted(tried, key=tried.__getitem__)[-3:]
+                settings = [(automatic, None), *map(by_hand.__getitem__, finalists)]
+                rates = [[time_it(*setting) for setting in settings] for _ in range(rounds)]
+                ours, *theirs = np.median(rates, axis=0)
+                best = [per_second(max(theirs)), finalists[np.argmax(theirs)]]
+                share = f"{ours / max(theirs):.0%}"
+                rows.append([name, f"{policy_ms} ms", per_second(ours), *best, share])
+    print(table(["envs", "policy", "automatic", "by hand", "groups and minimum", "share"], rows))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from bench.report import NOTHING, per_second, table
 from bench.spec import Contender, Workload
 from bench.workloads import BINARY, LIMIT
 
+SIZES = (1, 8, 64, 1024, 4096)
 INTERFACES = [
     Contender("Pool", "pool:plain", role="rollout"),
     Contender("Collector", "pool:collector", role="rollout"),
@@ -30,9 +31,10 @@ def real(env_id: str, actions: gym.Space) -> Workload:
 
 
 SWEEP = [
-    *(workload(f"cartpole-{n}", envs.cartpole, n) for n in (1, 8, 64, 1024, 4096)),
-    *(workload(f"tiny-{n}", partial(envs.Null, (1,)), n) for n in (64, 4096)),
-    workload("huge-8", partial(envs.Null, (1080, 1920, 3), "uint8"), 8),
+    *(workload(f"cartpole-{n}", envs.cartpole, n) for n in SIZES),
+    *(workload(f"tiny-{n}", partial(envs.Null, (1,)), n) for n in SIZES),
+    *(workload(f"frames-{n}", partial(envs.Drawing, (4, 84, 84), "uint8"), n) for n in SIZES),
+    *(workload(f"huge-{n}", partial(envs.Drawing, (1080, 1920, 3), "uint8"), n) for n in (1, 8)),
     real("Acrobot-v1", gym.spaces.Discrete(3)),
     real("Pendulum-v1", gym.spaces.Box(-2, 2, (1,))),
     real("Blackjack-v1", BINARY),  # a Tuple
