@@ -1,7 +1,7 @@
 """A tree of arrays as one Arrow column, and a *form* that says how to get the tree back."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -19,7 +19,7 @@ Column = tuple[pa.Array, Form]
 
 
 def to_arrow(data: Tree, rows: int, encode: Encoder, path: str) -> Column:
-    """The column shares no memory with `data`."""
+    """The column may share the memory of `data`."""
     if data is None:
         return pa.nulls(rows), {"kind": "none"}
     if isinstance(data, Mapping):
@@ -45,10 +45,18 @@ def to_arrow(data: Tree, rows: int, encode: Encoder, path: str) -> Column:
     return column, {"kind": kind, "dtype": encode.dtype(array.dtype), "shape": array.shape[1:]}
 
 
-def json_column(items: Iterable[Any], encode: Encoder) -> Column:
-    """Objects as JSON whatever they hold, so that the column's type never changes."""
-    texts = [msgspec.json.encode(encode(item)) for item in items]
-    return pa.array(texts, pa.large_string()), {"kind": "json", "dtype": "|O", "shape": ()}
+def json_column(items: list[Any], encode: Encoder) -> Column:
+    """Objects as JSON whatever they hold, so that the column's type never changes.
+
+    An object that comes many times, as an agent's name does, is encoded once.
+    """
+    distinct = dict(zip(map(id, items), items, strict=True))
+    texts = {key: msgspec.json.encode(encode(item)) for key, item in distinct.items()}
+    return _strings([texts[id(item)] for item in items]), {
+        "kind": "json",
+        "dtype": "|O",
+        "shape": (),
+    }
 
 
 def from_arrow(column: pa.Array, form: Form) -> Tree:
@@ -98,20 +106,25 @@ def _flat(array: np.ndarray, encode: Encoder) -> tuple[pa.Array, str]:
     if array.dtype.hasobject or array.dtype.kind == "U":
         items = array.ravel().tolist()
         if all(map(values.is_text, items)):
-            return pa.array(items, pa.large_string()), "text"
+            return _strings([item.encode() for item in items]), "text"
         return json_column(items, encode)[0], "json"
-    return _copied(array, pa.binary(array.itemsize)), "bytes"
+    return _view(array, pa.binary(array.itemsize)), "bytes"
 
 
 def _numbers(array: np.ndarray) -> pa.Array:
     if array.dtype.kind == "b":
         bits = pa.py_buffer(np.packbits(array, axis=None, bitorder="little"))
         return pa.Array.from_buffers(pa.bool_(), array.size, [None, bits])
-    return _copied(array, pa.from_numpy_dtype(array.dtype))
+    return _view(array, pa.from_numpy_dtype(array.dtype))
 
 
-def _copied(array: np.ndarray, kind: pa.DataType) -> pa.Array:
-    # Arrow's allocator reuses its pages, where a large NumPy array would fault in new ones.
-    buffer = pa.allocate_buffer(array.nbytes)
-    np.frombuffer(buffer, array.dtype).reshape(array.shape)[...] = array
+def _strings(texts: list[bytes]) -> pa.Array:
+    # Not by `pa.array`, whose first call imports pandas if that is installed.
+    offsets = Ragged.from_lengths(None, list(map(len, texts))).offsets
+    buffers = map(pa.py_buffer, (offsets, b"".join(texts)))
+    return pa.LargeStringArray.from_buffers(len(texts), *buffers)
+
+
+def _view(array: np.ndarray, kind: pa.DataType) -> pa.Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
     return pa.Array.from_buffers(kind, array.size, [None, buffer])

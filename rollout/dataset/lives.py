@@ -1,6 +1,7 @@
 """Puts lives back together from the rollouts that each hold a stretch of them."""
 
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 import numpy as np
 
@@ -31,12 +32,20 @@ def is_whole(life: Rollout) -> bool:
 
 
 def _stretches(data: Rollout) -> Iterator[Rollout]:
+    """Each run of linked rows. None of them keeps `data` alive."""
     order = np.lexsort((data.step, data.life))
-    breaks = (np.diff(data.life[order]) != 0) | (np.diff(data.step[order]) != 1)
-    groups = np.split(order, np.flatnonzero(breaks) + 1) if len(data) else []
-    for rows in sorted(groups, key=lambda rows: rows[-1]):
-        piece = data[rows]
-        piece.ends = piece.tails, piece.episodes  # so that it does not keep `data` alive
+    breaks = np.flatnonzero(data.next_row[order[:-1]] != order[1:]) + 1
+    # A selection would search all of `data` for its tail and episode, and there are thousands.
+    tail_of = np.cumsum(data.next_row < 0) - 1
+    finals = zip(data.episodes.life.tolist(), data.episodes.lengths.tolist(), strict=True)
+    episode_of = {final: [at] for at, final in enumerate(finals)}
+    for rows in sorted(np.split(order, breaks) if len(data) else [], key=itemgetter(-1)):
+        piece, last = data[rows], rows[-1]
+        if data.next_row[last] < 0:
+            ended = episode_of.get((data.life[last], data.step[last] + 1), [])
+            piece.ends = data.tails[[tail_of[last]]], data.episodes[ended]
+        else:  # `data` is a selection that holds some row twice
+            piece.ends = piece.tails, piece.episodes
         yield piece
 
 

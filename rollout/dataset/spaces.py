@@ -66,5 +66,5 @@ def rebuild(described: Any) -> Any:
 
 def _bound(bound: np.ndarray) -> Any:
     """One number if it is the same everywhere, as an image's are."""
-    distinct = np.unique(bound).tolist() or [0]
-    return distinct[0] if len(distinct) == 1 else bound.tolist()
+    first = bound.item(0) if bound.size else 0
+    return first if (bound == first).all() else bound.tolist()

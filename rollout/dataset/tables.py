@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from rollout.batch import Infos
@@ -22,20 +21,21 @@ _ESSENTIAL = ("obs", "action", "reward")  # a dataset with stand-ins for these w
 
 
 class Snapshot:
-    """A private copy of a rollout. Infos are immutable bytes, so they are converted only later."""
+    """A rollout on its way to disk. Infos are immutable bytes, so they are converted only later."""
 
-    def __init__(self, data: Rollout) -> None:
+    def __init__(self, data: Rollout, copy: bool) -> None:
         self.rows, self.clock = len(data), data.clock
         self.nbytes = 0
+        self._copy = copy
         self._stand_ins: dict[tuple[str, str], None] = {}
         tails, episodes = data.tails, data.episodes
         last = data.next_row < 0
         # With these, other readers can join a tail to its step.
         keys = {"life": data.life[last], "step": data.step[last] + 1}
         self._tables = {
-            "steps": self._copy({name: getattr(data, name) for name in _STEP_COLUMNS}, len(data)),
-            "tails": self._copy(keys | vars(tails), len(tails)),
-            "episodes": self._copy(vars(episodes), len(episodes)),
+            "steps": self._table({name: getattr(data, name) for name in _STEP_COLUMNS}, len(data)),
+            "tails": self._table(keys | vars(tails), len(tails)),
+            "episodes": self._table(vars(episodes), len(episodes)),
         }
         for column, kind in self._stand_ins:
             if column in _ESSENTIAL:
@@ -60,7 +60,7 @@ class Snapshot:
             message = f"a {kind} in {column} is stored as a StandIn; register_codec would keep it"
             warnings.warn(message, DatasetWarning, stacklevel=1)
 
-    def _copy(self, table: dict[str, Any], rows: int) -> dict[str, Column | Callable[[], Column]]:
+    def _table(self, table: dict[str, Any], rows: int) -> dict[str, Column | Callable[[], Column]]:
         columns: dict[str, Column | Callable[[], Column]] = {}
         for name, data in table.items():
             encode = Encoder(partial(_note, self._stand_ins, name))
@@ -68,10 +68,13 @@ class Snapshot:
                 columns[name] = partial(_infos_column, list(data.blobs), encode)
                 self.nbytes += sum(map(len, data.blobs))
                 continue
-            is_names = name == "agent_ids"
-            column = json_column(data, encode) if is_names else to_arrow(data, rows, encode, name)
-            columns[name] = column
-            self.nbytes += column[0].get_total_buffer_size()
+            if name == "agent_ids":
+                array, form = json_column(list(data), encode)
+            else:
+                array, form = to_arrow(data, rows, encode, name)
+            # Arrow's allocator reuses its pages, where a copy by NumPy would fault in new ones.
+            columns[name] = pa.concat_arrays([array]) if self._copy else array, form
+            self.nbytes += array.get_total_buffer_size()
         return columns
 
 
@@ -99,9 +102,8 @@ def _note(stand_ins: dict[tuple[str, str], None], column: str, kind: str) -> Non
 
 def _infos_column(blobs: list[bytes], encode: Encoder) -> Column:
     """Most infos are empty or alike, so each distinct one is converted once."""
-    distinct = {blob: at for at, blob in enumerate(dict.fromkeys(blobs))}
-    texts, form = json_column((_info(blob, encode) for blob in distinct), encode)
-    return texts.take(np.fromiter(map(distinct.get, blobs), np.int64)), form
+    infos = {blob: _info(blob, encode) for blob in dict.fromkeys(blobs)}
+    return json_column(list(map(infos.get, blobs)), encode)
 
 
 def _info(blob: bytes, encode: Encoder) -> dict[str, Any]:

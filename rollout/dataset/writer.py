@@ -1,4 +1,4 @@
-"""`Writer`: copies rollouts, and leaves compressing and writing them to a thread."""
+"""`Writer`: checks rollouts, and leaves compressing and writing them to a thread."""
 
 import atexit
 import fcntl
@@ -82,11 +82,17 @@ class Writer:
         return self._store.committed_rows if self._failure else self._rows
 
     def write(
-        self, data: Rollout | Mapping[str, Rollout], observation_space: Any, action_space: Any
+        self,
+        data: Rollout | Mapping[str, Rollout],
+        observation_space: Any,
+        action_space: Any,
+        *,
+        copy: bool = True,
     ) -> None:
         """Store a rollout, or a dict of them by role; the spaces are then dicts by role too.
 
-        The caller is free to change `data` afterwards. An error of an earlier write is raised here.
+        The caller may change `data` afterwards, unless `copy` is false. An error of an earlier
+        write is raised here.
         """
         with Deferral(), self._changed:  # Ctrl-C takes effect once the data is queued
             self._changed.wait_for(self._has_room)
@@ -94,7 +100,7 @@ class Writer:
             if self._closing or os.getpid() != self._pid:
                 raise DatasetError(f"the writer of {self.path} is closed")
             given = _by_role(data, observation_space, action_space)
-            write = [(self._role(name, pair), Snapshot(part)) for name, part, pair in given]
+            write = [(self._role(name, pair), Snapshot(part, copy)) for name, part, pair in given]
             for (role, snapshot), (_, _, pair) in zip(write, given, strict=True):
                 self._roles[role.name], self._checked[role.name] = role, pair
                 self._rows += snapshot.rows

@@ -3,6 +3,7 @@ import dataclasses
 import enum
 import json
 import tempfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -182,6 +183,21 @@ def test_an_episode_with_a_gap_is_not_whole(tmp_path):
     assert steps == [[0, 1], [3, 4, 5], [0, 1, 2]]
 
 
+def test_every_row_of_a_selection_comes_once_with_its_successor(tmp_path):
+    data = numbered(1, rows=4)[[3, 0, 0, 1, 2]]
+    store(tmp_path, [data])
+    lives = list(rollout.load(tmp_path).episodes(partial=True))
+    found, expected = (
+        sorted(
+            (o.tobytes(), n.tobytes())
+            for d in parts
+            for o, n in zip(d.obs, d.next_obs, strict=True)
+        )
+        for parts in (lives, [data])
+    )
+    assert found == expected
+
+
 def test_several_agents_and_roles(tmp_path):
     def make():
         return simple_adversary_v3.parallel_env(max_cycles=5)
@@ -215,20 +231,23 @@ def test_pyarrow_and_polars_read_it_without_us(tmp_path):
     assert tails.get_batch(2)["obs"].to_pylist() == written[2].tails.obs.tolist()
 
 
-def test_the_caller_may_change_a_rollout_once_write_returns(tmp_path):
+def test_the_caller_may_change_a_rollout_once_write_returns(tmp_path, monkeypatch):
     def make():
         lists, ragged = tree.objects([[1], [2], [3]]), Ragged.from_lengths(np.arange(3), [1] * 3)
-        return numbered(1, width=100_000, extras={"lists": lists, "ragged": ragged})
+        return numbered(1, extras={"lists": lists, "ragged": ragged, "complex": np.full(3, 1j)})
 
+    changed, append = threading.Event(), storing.Store.append
+    monkeypatch.setattr(storing.Store, "append", lambda *both: changed.wait(30) and append(*both))
     with Writer(tmp_path) as writer:
-        for _ in range(20):
-            data = make()
-            writer.write(data, *SPACES)
-            data.obs[:] = data.tails.obs[:] = data.terminated[:] = data.episodes.returns[:] = 0
-            data.extras["lists"][0].append(2)
-            data.extras["ragged"].offsets[:] = 0
-            data.tails.infos.blobs.clear()
-    assert_same(list(rollout.load(tmp_path)), [make()] * 20)
+        data = make()
+        writer.write(data, *SPACES)
+        data.obs[:] = data.tails.obs[:] = data.terminated[:] = data.episodes.returns[:] = 0
+        data.extras["lists"][0].append(2)
+        data.extras["ragged"].offsets[:] = data.extras["ragged"].values[:] = 0
+        data.extras["complex"][:] = 0
+        data.tails.infos.blobs.clear()
+        changed.set()
+    assert_same(list(rollout.load(tmp_path)), [make()])
 
 
 class Colour(enum.Enum):
