@@ -111,3 +111,14 @@ def breaking(observation_space, action_space, after):
         return np.zeros(len(batch), int)
 
     return policy
+
+
+def breaking_at(observation_space, action_space, step):
+    """It breaks for env 1, by when an ordered pool has sent env 0 its action for that step."""
+
+    def policy(batch):
+        if batch.env_id[0] == 1 and batch.step[0] == step:
+            raise ZeroDivisionError("the policy broke")
+        return np.zeros(len(batch), int)
+
+    return policy

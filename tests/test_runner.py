@@ -9,19 +9,20 @@ import pytest
 import rollout
 from rollout import Config
 from rollout.dataset import DatasetError
-from rollout.runs import chunks, runner
+from rollout.runs import chunks, output, runner
 from rollout.runs.bottleneck import Load, bottleneck
 from rollout.runs.chunks import by_role
 from rollout.seeds import Seeds
+from tests.dataset.common import SPACES, numbered
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 HUNT = "env.factory=tests.named:Hunt pool.roles=tests.named:species"
 COLUMNS = ("obs", "action", "reward", "terminated", "truncated", "env_id", "agent", "life", "step")
 
 
-def configured(settings="", output=None):
+def configured(settings="", folder=None):
     usual = ["pool.num_envs=5", "pool.num_workers=2", "collect.total_steps=1001"]
-    path = [f"output.path={output}"] if output else []
+    path = [f"output.path={folder}"] if folder else []
     return Config.load(EXAMPLES / "cartpole.toml", [*usual, *settings.split(), *path])
 
 
@@ -30,7 +31,7 @@ def stored(path):
 
 
 def test_a_run_equals_a_serial_loop_over_its_actions(tmp_path):
-    summary = rollout.run(configured(output=tmp_path))
+    summary = rollout.run(configured(folder=tmp_path))
     data, returns = stored(tmp_path), []
     assert np.bincount(data.env_id).tolist() == [201] * 5
     for env_id in range(5):
@@ -52,6 +53,7 @@ def test_neither_workers_nor_chunks_change_a_seeded_run(tmp_path, monkeypatch, e
     settings = f"{env} collect.total_steps=2003"
     one = rollout.run(configured(settings, tmp_path / "one"))
     monkeypatch.setattr(chunks, "MOST_BYTES", 9000)
+    monkeypatch.setattr(output, "_SMALL_BYTES", 0)
     other = rollout.run(configured(f"{settings} pool.num_workers=3", tmp_path / "other"))
     assert 2003 <= one.steps == other.steps < 2003 + 5 * 4
     assert one.mean_return == other.mean_return
@@ -80,15 +82,28 @@ def test_an_unseeded_run_reports_the_seed_that_repeats_it():
     assert again.mean_return == one.mean_return != other.mean_return
 
 
-def test_chunks_of_images_stay_small(tmp_path):
-    settings = "env.factory=tests.named:Screen collect.total_steps=600"
-    rollout.run(configured(settings, tmp_path))
-    sizes = [data.obs.nbytes for data in rollout.load(tmp_path)]
-    assert max(sizes) <= chunks.MOST_BYTES < sum(sizes) / 4
+def test_chunks_of_images_are_bounded_but_store_few_observations_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "AIM_BYTES", 1 << 20)  # less than one step
+    monkeypatch.setattr(chunks, "MOST_BYTES", 16 << 20)
+    monkeypatch.setattr(runner, "REFRESH_SECONDS", 60)
+    rollout.run(configured("env.factory=tests.named:Screen collect.total_steps=400", tmp_path))
+    written = list(rollout.load(tmp_path))
+    assert max(data.obs.nbytes for data in written) <= chunks.MOST_BYTES
+    assert sum(len(data.tails) for data in written) < 400 / 8
+
+
+def test_small_chunks_share_a_write_unless_their_extras_differ(tmp_path, monkeypatch):
+    monkeypatch.setattr(output, "_HOLD_SECONDS", 60)
+    written = [numbered(n, extras={key: np.ones(3)}) for n, key in enumerate("aaabb")]
+    with output.Output(configured(folder=tmp_path), resume=False) as dataset:
+        for data in written:
+            dataset.add(data, *SPACES)
+    found = [(list(data.extras), data.life.tolist()) for data in rollout.load(tmp_path)]
+    assert found == [(["a"], [0, 0, 0, 1, 1, 1, 2, 2, 2]), (["b"], [3, 3, 3, 4, 4, 4])]
 
 
 def test_resuming_goes_on_to_the_total_with_fresh_episodes(tmp_path):
-    rollout.run(configured(output=tmp_path))
+    rollout.run(configured(folder=tmp_path))
     longer = configured("collect.total_steps=2000", tmp_path)
     with pytest.raises(DatasetError, match="--resume"):
         rollout.run(longer)
@@ -148,6 +163,17 @@ def test_a_policys_error_is_raised_once_the_rows_are_stored(tmp_path):
     with pytest.raises(ZeroDivisionError):
         rollout.run(configured(f"{env} {policy}", tmp_path / "data"))
     assert len(rollout.load(tmp_path / "data")) == (tmp_path / "log").stat().st_size > 40
+
+
+def test_a_run_in_a_thread_ends_though_an_env_hangs_when_its_policy_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "PATIENCE_SECONDS", 0.2)
+    env = f"env.factory=tests.named:Logged env.kwargs={{log='{tmp_path}/log',at=4}}"
+    policy = "policy.factory=tests.named:breaking_at policy.kwargs.step=3 pool.ordered=true"
+    config = configured(f"{env} {policy} pool.num_envs=2", tmp_path / "data")
+    with ThreadPoolExecutor(1) as threads, pytest.raises(ZeroDivisionError):
+        threads.submit(rollout.run, config).result()
+    assert (tmp_path / "log.trouble").exists()
+    assert len(rollout.load(tmp_path / "data")) == (tmp_path / "log").stat().st_size == 6
 
 
 def test_restarts_are_counted_and_made_up_for(tmp_path):

@@ -10,7 +10,7 @@ from rollout.cli.streams import Settings, Switch, chatter_on_stderr
 from rollout.errors import ConfigError
 from rollout.runs import tables, tuning
 from rollout.runs.config import Config
-from rollout.runs.runner import exit_on_sigterm
+from rollout.runs.signals import exit_on_sigterm
 
 
 def tune(

@@ -8,43 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-from rollout import codecs, registry
 from rollout.batch import Batch
-from rollout.collector import Collector
 from rollout.errors import Misfit, WorkerFailure
-from rollout.messages import Packed
 from rollout.player import Act
 from rollout.pool import Pool
+from rollout.ray.recipe import Launch, Shipment
 
 VERSION_KEY = "policy_version"
-RunSeed = int | np.random.SeedSequence
-
-
-class Launch(NamedTuple):
-    """What sets one start of one actor apart."""
-
-    first_env_id: int
-    seed: RunSeed  # the run's own, until the actor is replaced
-    own_seed: np.random.SeedSequence  # shared with no other actor
-
-
-@dataclass(frozen=True)
-class Recipe:
-    make_pool: Callable[..., Pool]  # takes `seed` and `first_env_id`
-    make_policy: Callable[[Pool, Launch], Any]
-    make_collector: Callable[[Pool, Any], Collector]
-
-
-class Shipment(NamedTuple):
-    """A recipe, with the state of the driver that pickles rely on."""
-
-    recipe: Packed
-    registry: list[registry.Entry]
-    codecs: Packed
-
-    @classmethod
-    def of(cls, recipe: Recipe) -> "Shipment":
-        return cls(packed(recipe), registry.export(), Packed(codecs.registered))
 
 
 @dataclass(frozen=True)
@@ -93,7 +63,7 @@ class Actor:
     def __init__(self) -> None:
         self._pool: Pool | None = None
         self._serial = 0  # of the running call
-        self._halted = -1  # calls up to this serial stop at their next batch
+        self._halted = -1  # calls up to this serial stop, even if an env hangs
         self._progress: dict[int, Reply] = {}  # of the latest evaluation, by its serial
 
     @ray.method(concurrency_group="control", max_task_retries=-1)
@@ -110,13 +80,11 @@ class Actor:
 
     def start(self, shipment: Shipment, launch: Launch) -> Reply:
         self.close()  # an actor that was only out of reach still has its pool
-        if shipment.registry:
-            registry.install(shipment.registry)
-        codecs.registered.update(shipment.codecs.unpack())
-        recipe: Recipe = shipment.recipe.unpack()
+        recipe = shipment.unpack()
         self._pool = pool = recipe.make_pool(seed=launch.seed, first_env_id=launch.first_env_id)
         self._policy = recipe.make_policy(pool, launch)
         self._collector = recipe.make_collector(pool, self._stamping(self._policy))
+        self._collector.heed = self._check_halt
         self._version = Version()
         self._roles_told: Any = None
         return self._reply(None)
@@ -125,11 +93,11 @@ class Actor:
         """One call of the collector. If it is halted, the collector keeps its rows for `flush`."""
         if self._pool is None:
             raise Restarted
-        if method == "flush":
-            return self._reply(self._flush())
         self._serial = serial
         try:
             self._check_halt()
+            if method == "flush":
+                return self._reply(self._flush())
             self._adopt(version)
             call = self._evaluate if method == "evaluate" else self._collector.collect
             return self._reply(call(**arguments))
@@ -137,9 +105,9 @@ class Actor:
             return self._reply(None)
 
     def close(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool is not None:
-            pool.close()
+        """The collector keeps its rows, and `flush` then waits for nothing."""
+        if self._pool is not None:
+            self._pool.close()
 
     def _flush(self) -> Any:
         try:
@@ -174,7 +142,6 @@ class Actor:
         return partial(self._act, policy)
 
     def _act(self, policy: Callable[[Batch], Any], batch: Batch) -> Act:
-        self._check_halt()
         versions = np.empty(len(batch), np.int64)
         versions.fill(self._version.number)
         act = policy(batch)
@@ -195,10 +162,3 @@ class Actor:
         spaces = None if roles == self._roles_told else (observation_space, pool.action_space)
         self._roles_told = roles
         return Reply(value, pool.stats(), spaces)
-
-
-def packed(value: Any) -> Packed:
-    try:
-        return Packed(value)
-    except Exception as error:
-        raise TypeError(f"the env and policy must be pickled for the actors: {error}") from error

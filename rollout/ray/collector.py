@@ -1,34 +1,51 @@
 """`Collector`'s calls, shared out among actors."""
 
 import time
-import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import ray
 
-from rollout.arguments import count, seconds
+from rollout.arguments import Factory, count, seconds
 from rollout.errors import UsageError
 from rollout.interrupts import Deferral
 from rollout.ray import merge
-from rollout.ray.actor import Recipe, RunSeed, Shipment, Version, packed
-from rollout.ray.fleet import Fleet
+from rollout.ray.actor import Version
+from rollout.ray.fleet import Check, Fleet
+from rollout.ray.recipe import Recipe, RunSeed, Shipment, check_policy, packed
 from rollout.ray.remote import Remote
 from rollout.seeds import Seed, Seeds
 
-S = TypeVar("S", bound="BaseCollector")
 _WATCH_SECONDS = 0.5
 
 
-class BaseCollector:
-    """Collects with actors that are built from a `Recipe`. See `Collector` for the keywords."""
+class Collector:
+    """Each actor has a `Pool`, a `rollout.Collector` and a copy of the policy.
+
+    Args:
+        env: As for `Pool`. A `Recipe` builds all three in the actor instead, as a config does.
+        policy: As for `rollout.Collector`. It is pickled.
+        actors: How many to start.
+        cpus_per_actor: What each reserves, and by default its number of workers.
+        address: Of a cluster. By default the Ray that is initialised, or else a new local one.
+        seed: The seeds of envs, and of each actor's global generators, derive from it.
+        lag: How many calls of `collect` the actors work ahead. With 0, they wait between calls.
+        on_failure: With "restart", a lost actor is replaced, as is a worker inside an actor.
+        max_restarts: For the actors in all, and for the workers of each.
+        placement_timeout: Seconds to wait for Ray to find room for an actor.
+        actor_options: More of Ray's options for each actor, such as `num_gpus`.
+        info_keys, record: As for `rollout.Collector`.
+        pool: `Pool`'s other keywords, which describe one actor.
+    """
 
     def __init__(
         self,
-        recipe: Recipe,
+        env: Factory | Sequence[Factory] | Recipe,
+        policy: Any,
         *,
         actors: int,
         cpus_per_actor: int = 1,
@@ -39,6 +56,9 @@ class BaseCollector:
         max_restarts: int = 10,
         placement_timeout: float = 600.0,
         actor_options: Mapping[str, Any] | None = None,
+        info_keys: Iterable[str] | Mapping[str, Any] = (),
+        record: Iterable[str] | None = None,
+        **pool: Any,
     ) -> None:
         actors, cpus = count("actors", actors), count("cpus_per_actor", cpus_per_actor)
         if on_failure not in ("raise", "restart"):
@@ -49,13 +69,19 @@ class BaseCollector:
             seed = np.random.SeedSequence()
         elif not isinstance(seed, np.random.SeedSequence):
             seed = count("seed", seed, 0, np.inf)
+        if not isinstance(env, Recipe):
+            if pool.get("num_workers") is None:
+                pool["num_workers"] = cpus
+            pool |= {"on_failure": on_failure, "max_restarts": max_restarts}
+            env = Recipe.of(env, policy, pool, {"info_keys": info_keys, "record": record})
+        self.heed: Callable[[], object] = lambda: None  # as that of `rollout.Collector`
         self._lag = count("lag", lag, 0)
-        self._policy: Any = None
+        self._policy = policy
         self._version = Version()
         self._request: dict[str, int] = {}  # what the calls under way have asked for
         self._finished: Any = None  # a result that Ctrl-C kept from being returned
         self._fleet = Fleet(
-            Shipment.of(recipe),
+            Shipment(env),
             seed,
             address,
             count("max_restarts", max_restarts, 0) if on_failure == "restart" else None,
@@ -64,9 +90,9 @@ class BaseCollector:
         self._remotes = self._fleet.remotes
         self._finalizer = weakref.finalize(self, self._fleet.close)
         try:
-            with Deferral() as deferral:
+            with self._session() as check:
                 self._fleet.hire(actors, cpus, dict(actor_options or {}))
-                self._fleet.start(deferral)
+                self._fleet.start(check)
         except BaseException:
             self._finalizer()
             raise
@@ -85,9 +111,9 @@ class BaseCollector:
         if self._finished is None:
             if request != self._request:
                 self._need_no_calls("an earlier collect() of another size")
-            with Deferral() as deferral:
+            with self._session() as check:
                 self._request = request
-                for _ in self._gather(deferral, "collect", lambda _: request, self._lag + 1):
+                for _ in self._gather(check, "collect", lambda _: request, self._lag + 1):
                     pass
                 self._finished = merge.rollouts([r.calls[0].value for r in self._remotes])
                 for remote in self._remotes:
@@ -97,9 +123,9 @@ class BaseCollector:
 
     def flush(self) -> Any:
         """Stop the actors, and return every row that has not been returned or lost."""
-        with Deferral() as deferral:
+        with self._session() as check:
             if not self._fleet.closed:
-                self._drain(deferral)
+                self._fleet.flush(check)
             parts = [self._finished] if self._finished is not None else []
             parts += self._values()
             self._finished = merge.rollouts(
@@ -135,10 +161,10 @@ class BaseCollector:
                 if so_far := self._values():
                     watch(merge.episodes(so_far))
 
-        with Deferral() as deferral:
+        with self._session() as check:
             reported_at = time.monotonic()
             try:
-                for _ in self._gather(deferral, "evaluate", arguments, 1):
+                for _ in self._gather(check, "evaluate", arguments, 1):
                     if time.monotonic() - reported_at > _WATCH_SECONDS:
                         reported_at = time.monotonic()
                         report()
@@ -179,7 +205,7 @@ class BaseCollector:
         if self._has_roles and not isinstance(weights, Mapping):
             raise TypeError(f"expected a dict of weights by role, found {type(weights).__name__}")
         by_role = weights if self._has_roles else {None: weights}
-        for role in by_role if self._policy is not None else ():
+        for role in by_role:
             policy = self._policy if role is None else self._policy.get(role)
             if not hasattr(policy, "set_weights"):
                 whose = "the policy" if role is None else f"the policy of role {role!r}"
@@ -210,11 +236,14 @@ class BaseCollector:
         return stats | {"restarts": stats["restarts"] + self._fleet.restarts}
 
     def close(self) -> None:
-        """Close every env and end the actors, in bounded time. Raises what an env's close() did."""
+        """Close every env and end the actors, in bounded time. Raises what an env's close() did.
+
+        `flush` still returns the rows that the actors held, also if an env hangs.
+        """
         if errors := self._finalizer():
             raise errors[0]
 
-    def __enter__(self: S) -> S:
+    def __enter__(self) -> "Collector":
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
@@ -224,40 +253,31 @@ class BaseCollector:
             self._finalizer()  # an error in closing must not hide the first
 
     def _gather(
-        self, deferral: Deferral, method: str, arguments: Callable[[Remote], Any], depth: int
+        self, check: Check, method: str, arguments: Callable[[Remote], Any], depth: int
     ) -> Iterator[None]:
         """Keep `depth` calls under way in each actor, until the oldest of each is back."""
         while True:
-            self._fleet.start(deferral)
+            self._fleet.start(check)
             for remote in self._remotes:
                 while len(remote.calls) < depth:
                     remote.submit(self._version, method, arguments(remote))
             oldest = {r: r.calls[0] for r in self._remotes if r.calls[0].pending}
             if not oldest:
                 return
-            for remote in self._fleet.ready(oldest, deferral):
+            for remote in self._fleet.ready(oldest, check):
                 self._fleet.receive(remote, oldest[remote])
             yield
 
-    def _drain(self, deferral: Deferral) -> None:
-        """Wait for every call under way. A failure only warns, since the rows come first."""
-        for remote in self._remotes:
-            if remote.started:
-                remote.halt()
-                remote.submit(self._version, "flush", {})
-        while True:
-            # In reverse, so that each actor's oldest call is the one that stays.
-            awaited = {r: c for r in self._remotes for c in reversed(r.calls) if c.pending}
-            if not awaited:
-                return
-            for remote in self._fleet.ready(awaited, deferral):
-                known = self._fleet.refusal
-                try:
-                    self._fleet.receive(remote, awaited[remote])
-                except Exception as error:
-                    warnings.warn(f"{remote} failed: {error}", RuntimeWarning, stacklevel=3)
-                if self._fleet.refusal is not known:
-                    warnings.warn(str(self._fleet.refusal), RuntimeWarning, stacklevel=3)
+    @contextmanager
+    def _session(self) -> Iterator[Check]:
+        """Ctrl-C is held back, and heeded only where the function that this gives is called."""
+        with Deferral() as deferral:
+
+            def check() -> None:
+                deferral.check()
+                self.heed()
+
+            yield check
 
     def _values(self) -> list[Any]:
         return [c.value for r in self._remotes for c in r.calls if c.value is not None]
@@ -275,10 +295,3 @@ class BaseCollector:
             raise self._fleet.refusal
         if self._finished is not None or any(remote.calls for remote in self._remotes):
             raise UsageError(f"the actors still hold rows of {whose}: flush() them first")
-
-
-def check_policy(policy: Any, has_roles: bool) -> None:
-    policies = policy.values() if isinstance(policy, Mapping) else [policy]
-    if isinstance(policy, Mapping) != has_roles or not all(map(callable, policies)):
-        expected = "a dict of functions by role" if has_roles else "a function of a batch"
-        raise TypeError(f"expected the policy to be {expected}, found {policy!r}")

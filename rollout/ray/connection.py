@@ -1,5 +1,6 @@
 """This process's one connection to Ray, which its collectors share."""
 
+import atexit
 import logging
 import signal
 import threading
@@ -22,10 +23,10 @@ class Connection:
         elif address is not None and not (Connection._holders and address == Connection._address):
             raise UsageError(f"Ray is already initialised, so it cannot connect to {address!r}")
         elif not Connection._holders:
-            self._held = self.is_local = False
+            self._ours = self._held = self.is_local = False
             return
         Connection._holders += 1
-        self._held = True
+        self._ours = self._held = True
         self.is_local = Connection._address is None
 
     def close(self) -> None:
@@ -34,6 +35,11 @@ class Connection:
             Connection._holders -= 1
             if not Connection._holders:
                 ray.shutdown()
+
+    def abandon(self) -> None:
+        """Let the process exit without waiting for a Ray that does not answer."""
+        if self._ours:
+            atexit.unregister(ray.shutdown)
 
 
 def _init(address: str | None) -> None:

@@ -4,19 +4,24 @@ import contextlib
 import os
 import time
 import warnings
+from collections.abc import Callable
+from concurrent import futures
 from typing import Any
 
 import ray
 
 from rollout.errors import RestartWarning, StallWarning, UsageError, WorkerDied
-from rollout.interrupts import Deferral
-from rollout.ray.actor import RunSeed, Shipment
 from rollout.ray.connection import Connection
+from rollout.ray.errand import Errand
+from rollout.ray.recipe import RunSeed, Shipment
 from rollout.ray.remote import Call, Lost, Remote
 
 _POLL_SECONDS = 0.1  # so that Ctrl-C is not held for long
 _STALL_SECONDS = 30.0
-_CLOSE_SECONDS = 10.0
+_CLOSE_SECONDS = 10.0  # for the actors to close their envs and send their last rows
+_LEAVE_SECONDS = 10.0  # more, for Ray to end them and itself
+
+Check = Callable[[], object]  # called while waiting, and raises to stop it
 
 
 class Fleet:
@@ -37,6 +42,7 @@ class Fleet:
         self._max_restarts = max_restarts
         self._placement_timeout = placement_timeout
         self._connection = Connection(address)
+        self._ending = Errand(self._end)
 
     def hire(self, actors: int, cpus: int, options: dict[str, Any]) -> None:
         runtime = dict(options.get("runtime_env") or {})
@@ -53,7 +59,7 @@ class Fleet:
         }
         self.remotes += (Remote(index, self._options) for index in range(actors))
 
-    def start(self, deferral: Deferral) -> None:
+    def start(self, check: Check) -> None:
         """Give a pool to each actor that has none: all at first, later the replacements."""
         while True:
             if self.refusal is not None:
@@ -61,14 +67,14 @@ class Fleet:
             idle = [remote for remote in self.remotes if not remote.started]
             if not idle:
                 return
-            self._place(idle, deferral)
+            self._place(idle, check)
             if self.refusal is None:
                 # Ids follow from the size of the first pool, which shows only once it is built.
-                self._build(idle if self.remotes[0].env_ids else self.remotes[:1], deferral)
+                self._build(idle if self.remotes[0].env_ids else self.remotes[:1], check)
 
-    def ready(self, calls: dict[Remote, Call], deferral: Deferral) -> list[Remote]:
+    def ready(self, calls: dict[Remote, Call], check: Check) -> list[Remote]:
         """An actor whose call is back, or after a short while none."""
-        deferral.check()
+        check()
         ready, _ = ray.wait([call.reference for call in calls.values()], timeout=_POLL_SECONDS)
         return [remote for remote, call in calls.items() if call.reference in ready]
 
@@ -89,17 +95,41 @@ class Fleet:
 
     def ask_progress(self) -> None:
         """Bring the values of the running evaluations up to date."""
-        running = [r for r in self.remotes if r.calls and r.calls[0].pending]
-        for remote, reply in _within(_POLL_SECONDS, {r.ask_progress(): r for r in running}):
+        asked = {r.ask_progress(): r for r in self.remotes if r.calls and r.calls[0].pending}
+        for reply in _within(_POLL_SECONDS, list(asked)):
+            remote = asked[reply]
             with contextlib.suppress(Lost):  # the evaluation itself will tell
                 if progress := remote.get(reply):
                     remote.note(remote.calls[0], progress)
 
+    def flush(self, check: Check) -> None:
+        """Wait for all rows. A failure only warns, since the rows come first."""
+        for remote in self._running:
+            remote.halt()
+            remote.flush()
+        # In reverse, so that each actor's oldest call is the one that stays.
+        while awaited := {r: c for r in self.remotes for c in reversed(r.calls) if c.pending}:
+            for remote in self.ready(awaited, check):
+                known = self.refusal
+                try:
+                    self.receive(remote, awaited[remote])
+                except Exception as error:
+                    warnings.warn(f"{remote} failed: {error}", RuntimeWarning, stacklevel=3)
+                if self.refusal is not known:
+                    warnings.warn(str(self.refusal), RuntimeWarning, stacklevel=3)
+
     def close(self) -> list[Exception]:
         """End the actors, in bounded time. Returns the errors of their envs' close()."""
         self.closed, self.refusal = True, UsageError("the collector is closed")
-        for remote in self.remotes:
-            remote.drop_unanswered()
+        try:
+            return self._ending.run(_CLOSE_SECONDS + _LEAVE_SECONDS)
+        except futures.TimeoutError:
+            self._connection.abandon()
+            message = "Ray does not answer, so the collector's actors may live on"
+            warnings.warn(message, StallWarning, stacklevel=1)
+            return []
+
+    def _end(self) -> list[Exception]:
         try:
             return self._close_pools() if ray.is_initialized() else []
         finally:
@@ -107,27 +137,38 @@ class Fleet:
                 ray.kill(remote.handle)
             self._connection.close()
 
+    @property
+    def _running(self) -> list[Remote]:
+        return [remote for remote in self.remotes if remote.started]
+
     def _close_pools(self) -> list[Exception]:
+        """And take in the rows that the actors hold, for a later `flush`."""
         closing = {}
-        for remote in self.remotes:
-            if remote.started:
-                remote.halt()
-                closing[remote.handle.close.remote()] = remote
+        for remote in self._running:
+            remote.halt()
+            closing[remote.handle.close.remote()] = remote
+            remote.flush()
+        calls = [(r, call) for r in self._running for call in r.calls if call.pending]
+        ready = _within(_CLOSE_SECONDS, [*closing, *(call.reference for _, call in calls)])
+        for remote, call in calls:
+            if call.reference in ready:
+                with contextlib.suppress(Exception):  # nobody has asked for these rows yet
+                    remote.resolve(call)
         errors = []
-        for remote, reply in _within(_CLOSE_SECONDS, closing):
+        for reply in filter(ready.__contains__, closing):
             try:
-                remote.get(reply)
+                closing[reply].get(reply)
             except Lost:
                 pass
             except Exception as error:
                 errors.append(error)
         return errors
 
-    def _place(self, remotes: list[Remote], deferral: Deferral) -> None:
+    def _place(self, remotes: list[Remote], check: Check) -> None:
         pings = {remote: Call(remote.handle.ping.remote()) for remote in remotes}
         began, warned = time.monotonic(), False
         while True:
-            for remote in self.ready(pings, deferral):
+            for remote in self.ready(pings, check):
                 try:
                     remote.get(pings.pop(remote).reference)
                 except Lost as lost:  # and Ray will not restart it
@@ -148,11 +189,11 @@ class Fleet:
             f"{ray.available_resources().get('CPU', 0):g} free in all"
         )
 
-    def _build(self, remotes: list[Remote], deferral: Deferral) -> None:
+    def _build(self, remotes: list[Remote], check: Check) -> None:
         size = len(self.remotes[0].env_ids)
         calls = {r: r.start(self._shipment, self._seed, r.index * size) for r in remotes}
         while calls and self.refusal is None:
-            for remote in self.ready(calls, deferral):
+            for remote in self.ready(calls, check):
                 call = calls.pop(remote)
                 self.receive(remote, call)
                 if not call.pending:
@@ -166,7 +207,8 @@ class Fleet:
         self.refusal = self.refusal or WorkerDied(message, remote.env_ids, phase)
 
 
-def _within(seconds: float, asked: dict[Any, Remote]) -> list[tuple[Remote, Any]]:
-    """The actors that answer in time, with the references to their answers."""
-    ready = ray.wait(list(asked), num_returns=len(asked), timeout=seconds)[0] if asked else []
-    return [(asked[reference], reference) for reference in ready]
+def _within(seconds: float, references: list[Any]) -> set[Any]:
+    """Those that are ready in time."""
+    if not references:
+        return set()
+    return set(ray.wait(references, num_returns=len(references), timeout=seconds)[0])

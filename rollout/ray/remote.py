@@ -10,7 +10,8 @@ from ray import exceptions
 
 from rollout.member import envs_in_words
 from rollout.ray import merge
-from rollout.ray.actor import Actor, Launch, Reply, Restarted, RunSeed, Shipment, Version
+from rollout.ray.actor import Actor, Reply, Restarted, Version
+from rollout.ray.recipe import Launch, RunSeed, Shipment
 
 _LOSSES = (
     exceptions.RayActorError,
@@ -64,6 +65,9 @@ class Remote:
         self._serial += 1
         self.calls.append(Call(self.handle.run.remote(self._serial, version, method, arguments)))
 
+    def flush(self) -> None:
+        self.submit(Version(), "flush", {})
+
     def halt(self) -> None:
         """Stop the calls sent so far."""
         self.handle.halt.remote(self._serial)
@@ -100,9 +104,6 @@ class Remote:
         """Give up the calls that have not come back. They may have run, so none is repeated."""
         self.halt()
         self.started = False
-        self.drop_unanswered()
-
-    def drop_unanswered(self) -> None:
         self.calls = deque(call for call in self.calls if not call.pending)
 
 

@@ -6,31 +6,36 @@ import cloudpickle
 import numpy as np
 
 from rollout import tree
-from rollout.transitions import Rollout
 from rollout.tree import Ragged
 
-MOST_BYTES = 32 << 20
+AIM_BYTES = 8 << 20  # larger chunks are no faster
+MOST_BYTES = 128 << 20
+# A chunk ends with a wait for the slowest env, and stores one more observation of every env.
+_WORTHWHILE_STEPS = 32
 _ROW_BYTES = 200  # the other columns, and the collector's books
 _ORDERED_ROWS, _ORDERED_STEPS = 1024, 8  # an ordered chunk grows to the larger of these
 
 
 class Chunks:
-    """Aims at chunks that take `seconds` and hold no more than `MOST_BYTES`.
+    """Aims at chunks that take no more than `seconds`, and hold `AIM_BYTES` for each actor.
 
-    The batches of an `ordered` pool depend on where chunks end, so there the clock has no say.
+    If that is only a few steps, they may hold up to `MOST_BYTES`. The batches of an ordered pool
+    depend on where chunks end, so there the clock has no say.
     """
 
-    def __init__(self, seconds: float, ordered: bool) -> None:
+    def __init__(self, seconds: float, ordered: bool, actors: int = 1) -> None:
         self.steps = 1
         self.rows_per_step = 1.0
         self._seconds = seconds
         self._ordered = ordered
+        self._aim_bytes = actors * AIM_BYTES
 
     def learn(self, data: Any, steps: int, seconds: float) -> None:
         """Size the next chunk from one of `steps` steps, which took `seconds`."""
-        parts = by_role(data).values()
-        self.rows_per_step = max(sum(map(len, parts)) / steps, 1)
-        by_memory = steps * MOST_BYTES / max(sum(map(_rollout_bytes, parts)), 1)
+        self.rows_per_step = max(rows_of(data) / steps, 1)
+        step_bytes = max(bytes_of(data) / steps, 1)
+        aim = max(self._aim_bytes, _WORTHWHILE_STEPS * step_bytes)
+        by_memory = min(aim, MOST_BYTES) / step_bytes
         if self._ordered:
             by_time = max(_ORDERED_STEPS, _ORDERED_ROWS / self.rows_per_step)
         else:
@@ -43,8 +48,14 @@ def by_role(result: Any) -> dict[Any, Any]:
     return result if isinstance(result, dict) else {None: result}
 
 
-def _rollout_bytes(data: Rollout) -> int:
-    return len(data) * _ROW_BYTES + _bytes((data.obs, data.action, data.extras, data.infos))
+def rows_of(data: Any) -> int:
+    return sum(map(len, by_role(data).values()))
+
+
+def bytes_of(data: Any) -> int:
+    """About what it takes to collect and hold these rows."""
+    columns = tuple((d.obs, d.action, d.extras, d.infos) for d in by_role(data).values())
+    return rows_of(data) * _ROW_BYTES + _bytes(columns)
 
 
 def _bytes(value: Any) -> int:

@@ -188,21 +188,21 @@ class Config(Table, frozen=True):
 
         Before the user's factory is called, this process's global generators are seeded.
         """
-        from rollout.runs.random_policy import random_policy
+        from rollout.runs.random_policy import PoliciesByRole, policy_for
 
         seed = self.seed if seed is None else seed
         if not isinstance(seed, np.random.SeedSequence):
             seed = np.random.SeedSequence(seed)
         # Pool takes the first words of the state.
         number = int(seed.generate_state(5)[-1])
+        spaces, by_role = (pool.observation_space, pool.action_space), self.pool.roles is not None
         if self.policy.factory is None:
-            return random_policy(pool, number)
+            return PoliciesByRole(pool, number) if by_role else policy_for(*spaces, number)
         self._search_folder()
         factory = Named("policy.factory", self.policy.factory, self.policy.kwargs)
         factory.find()  # first, since it may import torch
         seed_generators(number)
-        policy = factory.call(pool.observation_space, pool.action_space)
-        by_role = self.pool.roles is not None
+        policy = factory.call(*spaces)
         if not (isinstance(policy, Mapping) if by_role else callable(policy)):
             expected = "a dict of policies by role" if by_role else "a function of a batch"
             raise ConfigError(f"expected policy.factory to return {expected}, found {policy!r}")

@@ -27,14 +27,8 @@ _MOST_ITEMS = 8  # in a sequence, and of a graph's nodes and edges
 _MOST_EXTRA_CHARACTERS = 256
 
 
-def random_policy(pool: Pool, seed: int) -> Any:
-    """Uniformly random actions for `pool`: one policy or, with roles, a mapping of them."""
-    if pool._exchange.roles is not None:
-        return _ByRole(pool, seed)
-    return policy_for(pool.observation_space, pool.action_space, seed)
-
-
 def policy_for(observation_space: Any, action_space: Any, seed: int) -> Policy:
+    """Uniformly random actions."""
     if is_entity_space(observation_space):  # whose observations say which actions there are
         fractions = _Samplers(seed).of(spaces.Box(0, 1, (), np.float64))
         return partial(_entity_actions, action_space, fractions)
@@ -47,8 +41,8 @@ def _entity_actions(space: Any, fractions: Sampler, batch: Batch) -> Any:
     return random_actions(batch.obs, space, lambda rows, at: fractions(derive(keys[rows], at)))
 
 
-class _ByRole(Mapping[str, Policy]):
-    """Follows the pool, since a role may first appear in mid-run."""
+class PoliciesByRole(Mapping[str, Policy]):
+    """`policy_for` each role. It follows the pool, since a role may first appear in mid-run."""
 
     def __init__(self, pool: Pool, seed: int) -> None:
         self._pool = pool

@@ -47,7 +47,6 @@ class Tally:
 
     def __init__(self, config: Config, seed: int, earlier_steps: int = 0) -> None:
         self.steps = 0
-        self.writer_seconds = 0.0
         self._config = config
         self._seed = seed
         self._earlier_steps = earlier_steps
@@ -72,14 +71,15 @@ class Tally:
         self.steps = self._lengths
         self._seconds = time.monotonic() - self._started
 
-    def read(self, pool: Any) -> None:
+    def read(self, pool: Any, writer_seconds: float) -> None:
         """Note the pool's stats. The first reading starts the clock."""
-        reading = pool.stats() | {"steps": self.steps, "writer_seconds": self.writer_seconds}
-        reading["seconds"] = time.monotonic()
-        self._readings.append(reading)
+        now = time.monotonic()
+        ours = {"steps": self.steps, "writer_seconds": writer_seconds, "seconds": now}
+        self._readings.append(pool.stats() | ours)
         self._num_envs = pool.num_envs
         if not self._first:
-            self._first, self._started = reading, reading["seconds"]
+            self._first, self._started = self._readings[0], now
+        self._seconds = now - self._started
 
     def summary(self, status: Status, stored_steps: int) -> Summary:
         episodes, output = sum(self._counts.values()), self._config.output

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rollout.collector import Collector
 from rollout.cpus import usable_cpus
-from rollout.runs.chunks import Chunks, by_role
+from rollout.runs.chunks import Chunks, rows_of
 from rollout.runs.config import Config, PoolTable
 
 _GAIN = 1.05  # a setting must win by this much, since less is noise
@@ -111,6 +111,6 @@ def _speed(collector: Collector, chunks: Chunks, seconds: float) -> float:
         data = collector.collect(steps=steps)
         now = time.monotonic()
         chunks.learn(data, steps, now - began)
-        rows += sum(map(len, by_role(data).values()))
+        rows += rows_of(data)
         if now - start + (now - began) / 2 >= seconds:
             return rows / (now - start)

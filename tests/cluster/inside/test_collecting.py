@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import threading
 from functools import partial
@@ -55,6 +56,14 @@ def test_two_nodes_give_what_one_pool_does(monkeypatch):
     assert len(set(found.extras["node"])) == 2
     arrays = tree.leaves((found.obs, found.reward, found.extras, found.episodes.returns))
     assert all(array.flags.writeable for array in (*arrays, *found.extras["uneven"]))
+
+
+def test_the_code_in_the_manual_runs(pytestconfig):
+    page = (pytestconfig.rootpath / "docs" / "cluster.md").read_text()
+    (code,) = re.findall(r"^```py\n(.*?)^```", page, re.S | re.M)
+    names = {"__name__": "__main__"}
+    exec(code, names)
+    assert set(names["data"].extras["policy_version"]) == {9}
 
 
 def test_each_row_names_the_policy_that_chose_it():

@@ -10,6 +10,7 @@ import pytest
 
 import rollout
 import rollout.ray
+from rollout.runs import runner
 from tests.cluster.inside.support import NODE, Trap, assert_sound, by_step, eventually, pool_workers
 from tests.envs import Noisy, Scripted
 
@@ -132,3 +133,23 @@ def test_an_env_error_arrives_as_itself_and_its_rows_can_be_flushed():
         assert rows.obs.flags.writeable
     with pytest.raises(rollout.EnvError, match="failed in build"):
         rollout.ray.Collector("Missing-v0", by_step, actors=1)
+
+
+def test_stopping_a_run_stores_the_rows_of_an_actor_whose_env_hangs(tmp_path, monkeypatch):
+    log = tmp_path / "log"
+    document = {
+        "env": {"factory": "tests.named:Logged", "kwargs": {"log": str(log), "at": 50}},
+        "collect": {"total_steps": 1000},
+        "output": {"path": str(tmp_path / "data")},
+        "cluster": {"actors": 1},
+    }
+
+    def interrupt():
+        eventually(log.with_suffix(".trouble").exists)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(runner, "PATIENCE_SECONDS", 0.2)
+    with ThreadPoolExecutor() as thread, pytest.raises(KeyboardInterrupt):
+        thread.submit(interrupt)
+        rollout.run(rollout.Config.from_dict(document))
+    assert len(rollout.load(tmp_path / "data")) == log.stat().st_size == 49

@@ -1,0 +1,75 @@
+"""How an actor builds its pool, policy and collector."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollout import codecs, registry
+from rollout.collector import Collector
+from rollout.messages import Packed
+from rollout.pool import Pool
+from rollout.seeds import seed_generators
+
+RunSeed = int | np.random.SeedSequence
+
+
+class Launch(NamedTuple):
+    """What sets one start of one actor apart."""
+
+    first_env_id: int
+    seed: RunSeed  # the run's own, until the actor is replaced
+    own_seed: np.random.SeedSequence  # shared with no other actor
+
+
+class Recipe(NamedTuple):
+    make_pool: Callable[..., Pool]  # takes `seed` and `first_env_id`
+    make_policy: Callable[[Pool, Launch], Any]
+    make_collector: Callable[[Pool, Any], Collector]
+
+    @classmethod
+    def of(cls, env: Any, policy: Any, pool: dict[str, Any], collector: dict[str, Any]) -> "Recipe":
+        """From the arguments of `Pool` and `Collector`."""
+        inspect.signature(Pool).bind(env, **pool)  # a misspelt keyword need not wait for Ray
+        if "first_env_id" in pool:
+            raise TypeError("first_env_id cannot be given: each actor gets its own")
+        check_policy(policy, pool.get("roles") is not None)
+        return cls(
+            partial(Pool, env, **pool), partial(_seeded, policy), partial(Collector, **collector)
+        )
+
+
+class Shipment:
+    """A recipe, with the state of the driver that its pickles rely on."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = packed(recipe)
+        self._registry = registry.export()
+        self._codecs = Packed(codecs.registered)
+
+    def unpack(self) -> Recipe:
+        if self._registry:
+            registry.install(self._registry)
+        codecs.registered.update(self._codecs.unpack())
+        return self._recipe.unpack()
+
+
+def packed(value: Any) -> Packed:
+    try:
+        return Packed(value)
+    except Exception as error:
+        raise TypeError(f"the env and policy must be pickled for the actors: {error}") from error
+
+
+def check_policy(policy: Any, has_roles: bool) -> None:
+    policies = policy.values() if isinstance(policy, Mapping) else [policy]
+    if isinstance(policy, Mapping) != has_roles or not all(map(callable, policies)):
+        expected = "a dict of functions by role" if has_roles else "a function of a batch"
+        raise TypeError(f"expected the policy to be {expected}, found {policy!r}")
+
+
+def _seeded(policy: Any, pool: Pool, launch: Launch) -> Any:
+    seed_generators(int(launch.own_seed.generate_state(1, np.uint32)[0]))
+    return policy

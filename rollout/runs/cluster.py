@@ -1,0 +1,32 @@
+"""The collector that a config's `[cluster]` describes."""
+
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from rollout.pool import Pool
+from rollout.ray import Collector
+from rollout.ray.recipe import Launch, Recipe
+from rollout.runs.config import ClusterTable, Config, RunSeed
+
+
+def build_cluster(config: Config, cluster: ClusterTable, seed: RunSeed) -> Collector:
+    pool = config.pool
+    if pool.num_workers is None:
+        config = replace(config, pool=replace(pool, num_workers=cluster.cpus_per_actor))
+    failures = {key: getattr(pool, key) for key in ("on_failure", "max_restarts")}
+    return Collector(
+        Recipe(config.build_pool, partial(_policy, config), config.build_collector),
+        policy=None,
+        actors=cluster.actors,
+        cpus_per_actor=cluster.cpus_per_actor,
+        address=cluster.address,
+        seed=seed,
+        **{key: value for key, value in failures.items() if value is not None},
+    )
+
+
+def _policy(config: Config, pool: Pool, launch: Launch) -> Any:
+    # The built-in policy tells envs apart by id. A user's would draw the same noise in each actor.
+    return config.build_policy(pool, launch.own_seed if config.policy.factory else launch.seed)

@@ -1,0 +1,25 @@
+"""Its name puts it last, since the cluster may not get over it."""
+
+import psutil
+import pytest
+import ray
+
+import rollout
+import rollout.ray
+from rollout.ray import fleet
+from tests.cluster.inside.support import by_step, eventually
+from tests.envs import Noisy
+
+
+def test_close_returns_though_the_head_has_stopped_answering(nodes, monkeypatch):
+    monkeypatch.setattr(fleet, "_CLOSE_SECONDS", 0.5)
+    monkeypatch.setattr(fleet, "_LEAVE_SECONDS", 0.5)
+    head = psutil.Process(nodes.head_node.all_processes["gcs_server"][0].process.pid)
+    collector = rollout.ray.Collector(Noisy, by_step, actors=1, address=nodes.address)
+    head.suspend()
+    try:
+        with pytest.warns(rollout.StallWarning, match="Ray does not answer"):
+            collector.close()
+    finally:
+        head.resume()
+    eventually(lambda: not ray.is_initialized())
