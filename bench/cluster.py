@@ -25,6 +25,8 @@ from bench.envs import Null
 from bench.isolation import is_isolated, isolated
 from bench.spec import CPUS
 
+CARTPOLES: dict[str, Any] = {"num_envs": 64, "num_workers": CPUS, "seed": 0}
+
 app = cyclopts.App(help=__doc__)
 
 
@@ -36,6 +38,24 @@ class Sleeping(Null):
 
 def coin(batch: rollout.Batch) -> np.ndarray:
     return np.random.random(len(batch)) < 0.5
+
+
+class Local(rollout.Collector):
+    def __init__(self) -> None:
+        super().__init__(rollout.Pool("CartPole-v1", **CARTPOLES), coin)
+
+
+class BareActor:
+    """A local collector inside a plain Ray actor, so that only Ray's own cost is added."""
+
+    def __init__(self) -> None:
+        self.actor = ray.remote(Local).options(num_cpus=0).remote()
+
+    def collect(self, steps: int) -> rollout.Rollout:
+        return ray.get(self.actor.collect.remote(steps=steps))
+
+    def flush(self) -> list:
+        return []
 
 
 def race(collectors: dict[str, Any], steps: int, rounds: int, seconds: float) -> None:
@@ -68,11 +88,11 @@ def scaling(rounds: int = 3, seconds: float = 1.0) -> None:
 @app.command
 def overhead(steps: int = 128, rounds: int = 7, seconds: float = 1.0) -> None:
     """One actor against a local Collector, on 64 CartPoles with a worker per core."""
-    keywords: dict[str, Any] = {"num_envs": 64, "num_workers": CPUS, "seed": 0}
-    make = partial(rollout.ray.Collector, "CartPole-v1", coin, actors=1, **keywords)
-    with rollout.Pool("CartPole-v1", **keywords) as pool, make() as actor, make(lag=1) as ahead:
-        local = rollout.Collector(pool, coin)
-        race({"local": local, "1 actor": actor, "1 actor, lag=1": ahead}, steps, rounds, seconds)
+    make = partial(rollout.ray.Collector, "CartPole-v1", coin, actors=1, **CARTPOLES)
+    local = Local()
+    with local.pool, make() as actor, make(lag=1) as ahead:
+        remote = {"1 actor": actor, "1 actor, lag=1": ahead, "a bare Ray actor": BareActor()}
+        race({"local": local, **remote}, steps, rounds, seconds)
 
 
 @app.command
