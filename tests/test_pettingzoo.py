@@ -133,6 +133,27 @@ def test_a_living_agent_that_is_left_out_is_an_error(table, what):
         collect(lambda: Leaving(lambda env, *tables: tables[table].pop("b")))
 
 
+class Reusing:
+    """Its agents' observations are rows of one buffer, which closes up when "a" is dropped."""
+
+    observation_spaces = dict.fromkeys("ab", spaces.Dict(at=spaces.Box(0, 99, (1,))))
+    action_spaces = dict.fromkeys("ab", spaces.Discrete(2))
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.buffer = ["a", "b"], np.float32([[10], [20]])
+        return {"a": {"at": self.buffer[0]}, "b": {"at": self.buffer[1]}}, {}
+
+    def step(self, actions):
+        self.agents, self.buffer[0] = ["b"], 21
+        return {"b": {"at": self.buffer[0]}}, {"b": 0}, {"b": False}, {"a": True, "b": False}, {}
+
+
+def test_the_previous_observation_stands_in_even_if_the_env_has_overwritten_it():
+    with rollout.Pool(Reusing, 1, num_workers=0) as pool:
+        pool.send([0] * len(pool.recv()))
+        assert pool.recv().outcomes.next_obs["at"].tolist() == [[10], [21]]
+
+
 def test_infos_options_and_set_state():
     with rollout.Pool(lambda: Leaving(unflagged), 1) as pool:
         assert list(pool.recv().infos) == [{"mask": [1, 0]}, {}]

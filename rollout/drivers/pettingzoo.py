@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from rollout.drivers.base import AgentsDriver, Driver, derives_from
 from rollout.drivers.protocols import declared_spaces, from_gym, has_spaces_by_agent, takes_seed
 
@@ -51,15 +53,31 @@ class PettingZooDriver(AgentsDriver):
                 was_truncated = truncated.setdefault(agent, False)
                 terminated[agent] = terminated.get(agent) or not was_truncated
             observations = _of(acting + present, observations)
-        self._observations = dict(observations)
+        self._remember(observations)
         return observations, rewards, terminated, truncated, infos
 
     def _begin(self, observations: Any, infos: Any) -> Any:
-        self._observations = _of(self._present(observations), observations)
-        return self._observations, infos
+        observations = _of(self._present(observations), observations)
+        self._remember(observations)
+        return observations, infos
+
+    def _remember(self, observations: Any) -> None:
+        """For an agent that leaves without a last one. Copies, since the env may reuse buffers."""
+        self._observations = {agent: _copied(each) for agent, each in observations.items()}
 
     def _present(self, observations: Any) -> list[Any]:
         return list(getattr(self.env, "agents", observations))
+
+
+def _copied(observation: Any) -> Any:
+    """With its arrays copied. `deepcopy` is slow, and fails on some objects."""
+    if isinstance(observation, np.ndarray):
+        return observation.copy()
+    if isinstance(observation, dict):
+        return {key: _copied(part) for key, part in observation.items()}
+    if type(observation) in (tuple, list):
+        return type(observation)(map(_copied, observation))
+    return observation
 
 
 def _of(agents: Collection[Any], observations: Any) -> dict[Any, Any]:
