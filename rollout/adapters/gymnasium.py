@@ -5,18 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
 from functools import partial
-from operator import attrgetter, eq, methodcaller
+from operator import attrgetter, methodcaller
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium import Env, Space, spaces
+from gymnasium import Env
 from gymnasium.error import ResetNeeded
-from gymnasium.spaces.utils import is_space_dtype_shape_equiv
 from gymnasium.vector import AutoresetMode, utils
 from gymnasium.vector.async_vector_env import AsyncState, AsyncVectorEnv
 
-from rollout.adapters import lockstep, lockstep_envs
+from rollout.adapters import gymnasium_spaces, lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.gymnasium_infos import batched
 from rollout.adapters.lockstep import own_errors
 from rollout.arguments import count
@@ -51,7 +50,7 @@ class VectorEnv(AsyncVectorEnv):
     ) -> None:
         if worker is not None:
             raise ValueError("expected no `worker`: rollout runs its own. Wrap the envs instead")
-        _check_observation_mode(observation_mode)
+        gymnasium_spaces.check_observation_mode(observation_mode)
         multiprocessing.get_context(context)  # only to refuse an unknown one
         self.env_fns = env_fns = list(env_fns)
         self.shared_memory, self.copy, self.context = shared_memory, copy, context
@@ -64,10 +63,15 @@ class VectorEnv(AsyncVectorEnv):
         self._pool = _start_pool(env_fns, self.autoreset_mode, num_workers, max_concurrency)
         try:
             with own_errors:
-                self._adopt_spaces(self._pool.apply(lockstep_envs.spaces_of))
+                each = self._pool.apply(attrgetter("observation_space", "action_space"))
                 [(metadata, self.render_mode)] = self._pool.apply(
                     attrgetter("metadata", "render_mode"), 0
                 )
+            observed, acted = map(list, zip(*each, strict=True))
+            self.action_space, self.single_action_space = gymnasium_spaces.action_spaces(acted)
+            self.observation_space, self.single_observation_space = (
+                gymnasium_spaces.observation_spaces(observed, observation_mode)
+            )
         except BaseException:
             self._pool.close()
             raise
@@ -127,7 +131,7 @@ class VectorEnv(AsyncVectorEnv):
         if name in ("reset", "step", "close"):
             raise ValueError(f"`call` cannot run {name!r}; use the vector env's own method")
         with own_errors:
-            job = partial(lockstep_envs.call_or_get, name, args, kwargs)
+            job = partial(lockstep_jobs.call_or_get, name, args, kwargs)
             self._call = self._pool.apply(job, wait=False)
         self._state = AsyncState.WAITING_CALL
 
@@ -156,23 +160,6 @@ class VectorEnv(AsyncVectorEnv):
             self.closed = True
             with own_errors:
                 self._pool.close()
-
-    def _adopt_spaces(self, pairs: list[tuple[Space, Space]]) -> None:
-        observed, acted = map(list, zip(*pairs, strict=True))
-        self.single_action_space = acted[0]
-        self.action_space = utils.batch_space(acted[0], self.num_envs)
-        _expect_each("action space", acted, acted[0])
-        if self.observation_mode == "same":
-            hint = "; observation_mode='different' lets bounds differ"
-            _expect_each("observation space", observed, observed[0], hint=hint)
-            whole, single = utils.batch_space(observed[0], self.num_envs), observed[0]
-        elif self.observation_mode == "different":
-            whole, single = utils.batch_differing_spaces(observed), observed[0]
-        else:
-            whole, single = self.observation_mode
-        if self.observation_mode != "same":
-            _expect_each("shapes and dtypes of", observed, single, is_space_dtype_shape_equiv)
-        self.observation_space, self.single_observation_space = whole, single
 
     def _reset_keywords(self, seed: Any, options: Any) -> dict[int, dict[str, Any]]:
         """By env, what the base class would send to its workers, once it has checked it."""
@@ -209,13 +196,13 @@ class VectorEnv(AsyncVectorEnv):
         return self._pool.recv(wait_all=True)
 
     def _observe(self, batch: Batch) -> Any:
-        self.observations = _concatenated(self.single_observation_space, batch.obs)
+        self.observations = gymnasium_spaces.concatenated(self.single_observation_space, batch.obs)
         return self.observations
 
     def _infos_with_finals(self, batch: Batch) -> dict[str, Any]:
         infos = batched(batch.infos, self._rows, self.num_envs)
         (ended,) = batch.outcomes.episode_over.nonzero()
-        return infos | batched(lockstep.infos_of(batch.outcomes.infos, ended), ended, self.num_envs)
+        return infos | batched(batch.outcomes.infos.take(ended), ended, self.num_envs)
 
 
 def _start_pool(
@@ -226,37 +213,7 @@ def _start_pool(
             raise ValueError(f"expected an integer max_concurrency, found {max_concurrency!r}")
         most = count("max_concurrency", max_concurrency)
         num_workers = min(most, usable_cpus() if num_workers is None else num_workers)
-    build = partial(lockstep_envs.for_gymnasium, same_step=mode is AutoresetMode.SAME_STEP)
+    build = partial(lockstep_drivers.for_gymnasium, same_step=mode is AutoresetMode.SAME_STEP)
     # Forked workers inherit NumPy's global generator, so a script that seeds it repeats. Ours too.
     seed = deepcopy(np.random.get_bit_generator()).random_raw()  # type: ignore[attr-defined]
     return lockstep.start_pool(build, env_fns, num_workers=num_workers, seed=seed)
-
-
-def _check_observation_mode(mode: Any) -> None:
-    if isinstance(mode, tuple) and len(mode) == 2:
-        if not all(isinstance(space, Space) for space in mode):
-            raise TypeError(f"expected observation_mode to be a pair of spaces, found {mode}")
-    elif mode not in ("same", "different"):
-        raise ValueError(
-            f"expected observation_mode to be 'same', 'different' or two spaces, found {mode!r}"
-        )
-
-
-def _expect_each(
-    what: str, found: list[Space], expected: Space, agree: Any = eq, hint: str = ""
-) -> None:
-    for env, space in enumerate(found):
-        if not agree(expected, space):
-            raise RuntimeError(f"expected the {what} {expected}, found {space} in env {env}{hint}")
-
-
-def _concatenated(space: Space, columns: Any) -> Any:
-    """A pool's observations in Gymnasium's form, where what is no array is a tuple of rows."""
-    if isinstance(space, lockstep_envs.ARRAY_SPACES):
-        return columns
-    if isinstance(space, spaces.Dict):
-        return {key: _concatenated(part, columns[key]) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_concatenated, space.spaces, columns))
-    out: Any = utils.create_empty_array(space, len(columns))
-    return utils.concatenate(space, list(columns), out)

@@ -4,9 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from rollout.batch import Infos
 from rollout.errors import EnvError
 from rollout.pool import Pool
 
@@ -25,11 +22,6 @@ def start_pool(build: Callable[..., Any], env_fns: Sequence[Any], **settings: An
             if advice:  # which does not apply here
                 raise RuntimeError(clash) from None
             raise
-
-
-def infos_of(infos: Infos, rows: np.ndarray) -> Infos:
-    """Like `Infos.take`, but faster for the few rows whose episode has ended."""
-    return Infos([infos.blobs[row] for row in rows.tolist()])
 
 
 class OwnErrors:

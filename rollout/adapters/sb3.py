@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.subproc_vec_env import SubprocVecEnv
 
 from rollout import attributes
-from rollout.adapters import lockstep, lockstep_envs
+from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.capacity import affordable_workers
 from rollout.adapters.lockstep import own_errors
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
@@ -31,7 +31,7 @@ class VecEnv(SubprocVecEnv):
 
     Args:
         env_fns: A function for each env, or one for all `num_instances`.
-        start_method: Checked, but without effect: a worker is always a new interpreter.
+        start_method: Checked, but without effect: a worker is never forked from the caller.
         num_workers: By default the usable CPUs.
         num_instances: How many envs to build, or "auto" for as many as CPUs and memory allow.
         wait_time: Seconds between building one env and the next.
@@ -119,7 +119,7 @@ class VecEnv(SubprocVecEnv):
             return self._pool.render()
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self._ask(partial(lockstep_envs.has_attr, attr_name), None)())
+        return all(self._ask(partial(lockstep_jobs.has_attr, attr_name), None)())
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         """`attr_name` may be a dotted path."""
@@ -138,7 +138,7 @@ class VecEnv(SubprocVecEnv):
         return answer()
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        self._ask(partial(lockstep_envs.set_outermost, attr_name, value), indices)()
+        self._ask(partial(lockstep_jobs.set_outermost, attr_name, value), indices)()
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
@@ -147,7 +147,7 @@ class VecEnv(SubprocVecEnv):
         return self._ask(job, indices)()
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
-        job = partial(lockstep_envs.is_wrapped, wrapper_class.__module__, wrapper_class.__name__)
+        job = partial(lockstep_jobs.is_wrapped, wrapper_class.__module__, wrapper_class.__name__)
         return self._ask(job, indices)()
 
     def _ask(self, job: Callable[[Any], Any], indices: Any) -> Callable[[], list[Any]]:
@@ -184,5 +184,5 @@ def _start_pool(env_fns: Any, instances: Any, workers: int | None, wait_time: fl
     elif instances is not None:
         env_fns = [env_fns] * count("num_instances", instances, 1, MAX_ENVS)
     return lockstep.start_pool(
-        lockstep_envs.for_sb3, list(env_fns), num_workers=workers, launch_delay=wait_time
+        lockstep_drivers.for_sb3, list(env_fns), num_workers=workers, launch_delay=wait_time
     )

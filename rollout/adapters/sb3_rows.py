@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from copy import copy
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from rollout import tree
-from rollout.adapters import lockstep, lockstep_envs
+from rollout.adapters import lockstep_jobs
 from rollout.arguments import count
 from rollout.batch import Batch, Outcomes
 from rollout.errors import UsageError
@@ -23,7 +24,7 @@ class EnvRows:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        [self.spaces] = pool.apply(lockstep_envs.spaces_of, 0)
+        [self.spaces] = pool.apply(attrgetter("observation_space", "action_space"), 0)
         self.env_ids = np.arange(pool.num_envs)
         self.active = np.ones(pool.num_envs, bool)
 
@@ -45,9 +46,7 @@ class EnvRows:
         dones = outcomes.episode_over
         (ended,) = dones.nonzero()
         if len(ended):
-            for row, info in zip(
-                ended.tolist(), lockstep.infos_of(batch.infos, ended), strict=True
-            ):
+            for row, info in zip(ended.tolist(), batch.infos.take(ended), strict=True):
                 reset_infos[row] = info
         return batch.obs, outcomes.reward.astype(np.float32), dones, _step_infos(outcomes, ended)
 
@@ -63,7 +62,7 @@ class AgentRows:
         self._pool = pool
         fielded = np.bincount(pool.recv(wait_all=True).env_id, minlength=pool.num_envs)
         if max_agents is None:
-            self._sizes = np.maximum(fielded, pool.apply(lockstep_envs.most_agents))
+            self._sizes = np.maximum(fielded, pool.apply(lockstep_jobs.most_agents))
         else:
             self._sizes = _given_sizes(max_agents, pool.num_envs)
         self._starts = np.cumsum(self._sizes) - self._sizes
@@ -121,7 +120,7 @@ class AgentRows:
             for row in np.flatnonzero(dones).tolist():
                 reset_infos[row] = {"padded": True}
             (born,) = batch.first.nonzero()
-            _place(reset_infos, self._acting[born], lockstep.infos_of(batch.infos, born))
+            _place(reset_infos, self._acting[born], batch.infos.take(born))
         return observations, self._padded(outcomes.reward.astype(np.float32), acted), dones, infos
 
     def _observe(self, batch: Batch) -> Any:

@@ -1,4 +1,4 @@
-"""The worker's side of the Gymnasium and SB3 adapters. It must import neither SB3 nor torch."""
+"""The drivers of the Gymnasium and SB3 adapters. Workers load this, so it must not import SB3."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollout import attributes
 from rollout.drivers import AgentsDriver, Driver, driver_for
 from rollout.drivers.gymnasium import GymnasiumDriver
 
@@ -122,42 +121,3 @@ class _Cells(spaces.Box):
 @cache
 def _cells(dtype: Any, shape: tuple[int, ...]) -> _Cells:
     return _Cells(0, 1, shape, dtype)
-
-
-def spaces_of(env: Any) -> tuple[Any, Any]:
-    return env.observation_space, env.action_space
-
-
-def call_or_get(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], env: Any) -> Any:
-    found = env.get_wrapper_attr(name)
-    return found(*args, **kwargs) if callable(found) else found
-
-
-def has_attr(path: str, env: Any) -> bool:
-    try:
-        attributes.get_attr(env, path)
-    except (AttributeError, KeyError):
-        return False
-    return True
-
-
-def set_outermost(name: str, value: Any, env: Any) -> None:
-    setattr(env, name, value)
-
-
-def is_wrapped(module: str, name: str, env: Any) -> bool:
-    """The class comes by name, since unpickling SB3's Monitor would import torch."""
-    while hasattr(env, "env"):
-        if any((kind.__module__, kind.__name__) == (module, name) for kind in type(env).__mro__):
-            return True
-        env = env.env
-    return False
-
-
-def most_agents(env: Any) -> int:
-    """How many agents a match says that it can field, or 0."""
-    if has_attr("possible_agents", env):
-        return len(attributes.get_attr(env, "possible_agents"))
-    if has_attr("_match.agents", env):  # rlgym_sim and RLGym 1
-        return int(attributes.get_attr(env, "_match.agents"))
-    return 0
