@@ -8,6 +8,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("ROLLOUT_CHECKED") == "1"
+NUMPY_API = "NPY_1_22_API_VERSION"  # the first with allocators of one's own
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
 FLAGS = SANITIZE if CHECKED else ["-O2", "-ftree-vectorize", "-g0"]
 
@@ -17,7 +18,7 @@ extensions = [
         [str(source)],
         depends=["rollout/_sys.h"],
         include_dirs=["rollout", numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_22_API_VERSION")],
+        define_macros=[("NPY_NO_DEPRECATED_API", NUMPY_API), ("NPY_TARGET_VERSION", NUMPY_API)],
         extra_compile_args=FLAGS,
         extra_link_args=FLAGS,
     )

@@ -1,5 +1,6 @@
 """Every interface on many sizes and on other real envs, worst first: `python -m bench.sweep`."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -9,8 +10,9 @@ import gymnasium as gym
 from bench import envs, policies
 from bench.compare import run_race
 from bench.report import NOTHING, per_second, table
+from bench.results import Race
 from bench.spec import Contender, Workload
-from bench.workloads import BINARY, LIMIT
+from bench.workloads import BINARY, GYM_SYNC, LIMIT
 
 SIZES = (1, 8, 64, 1024, 4096)
 INTERFACES = [
@@ -22,7 +24,7 @@ INTERFACES = [
 
 
 def workload(name: str, make_env: object, num_envs: int, actions: gym.Space = BINARY) -> Workload:
-    contenders = [LIMIT, *INTERFACES]
+    contenders = [LIMIT, GYM_SYNC, *INTERFACES]
     return Workload(name, make_env, num_envs, actions, [], contenders, policy=policies.nested)
 
 
@@ -49,18 +51,23 @@ SWEEP = [
 ]
 
 
-def main(*names: str, rounds: int = 3, seconds: float = 0.3) -> None:
-    """Print each interface's share of the limit, for the named workloads or all."""
+def main(*names: str, rounds: int = 3, seconds: float = 0.25) -> None:
+    """Print steps per second and shares of the limit, for the named workloads or all."""
+    columns = [contender.name for contender in (LIMIT, GYM_SYNC, *INTERFACES)]
     rows = []
     for each in SWEEP:
         if each.name in names or not names:
             race = run_race(each, each.contenders, rounds, seconds)
-            shares = [race.ratio(interface.name, "limit") for interface in INTERFACES]
-            cells = [NOTHING if share is None else f"{share:.1%}" for share in shares]
-            worst = min((share for share in shares if share is not None), default=0)
-            rows.append((worst, [each.name, per_second(race.find("limit").rate), *cells]))
-    header = ["workload", "limit", *(interface.name for interface in INTERFACES)]
-    print(table(header, [row for _, row in sorted(rows)]))
+            worst = min(race.ratio(interface.name, "limit") or math.inf for interface in INTERFACES)
+            rows.append((worst, [each.name, *(cell(race, name) for name in columns)]))
+    print(table(["workload", *columns], [row for _, row in sorted(rows)]))
+
+
+def cell(race: Race, name: str) -> str:
+    entry, share = race.find(name), race.ratio(name, "limit")
+    if entry is None or share is None:
+        return "failed" if any(each.name == name for each in race.entries) else NOTHING
+    return per_second(entry.rate) + (f" ({share:.0%})" if entry.role == "rollout" else "")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,3 @@
-from typing import Any
-
-__pyx_capi__: dict[str, Any]
-
 def keep_spares(wanted: bool) -> None: ...
+
+__pyx_capi__: dict[str, object]

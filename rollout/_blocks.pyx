@@ -75,7 +75,7 @@ cdef void* allocate(void* _, size_t size) noexcept:
     if resized == NULL:
         free(block)
     else:
-        prefer_huge_pages(resized, size)
+        prefer_huge_pages(resized)
     return resized
 
 
@@ -90,7 +90,7 @@ cdef void* resize(void* _, void* block, size_t size) noexcept:
 cdef void release(void* _, void* block, size_t _size) noexcept:
     global spare_count
     if keeping and spare_count < MOST_SPARES and block_size(block) >= LARGE:
-        offer_pages(block, block_size(block))
+        offer_pages(block)
         spares[spare_count] = block
         spare_count += 1
     else:

@@ -50,15 +50,19 @@ static inline void discard_pages(int fd, int64_t offset, int64_t size) {
 
 #define block_size(block) malloc_usable_size(block)
 
-/* Applies to the whole pages inside a block from malloc. */
-static inline void advise(void *block, size_t size, int advice) {
-    uintptr_t page = sysconf(_SC_PAGESIZE);
-    uintptr_t start = ((uintptr_t)block + page - 1) & -page, stop = ((uintptr_t)block + size) & -page;
-    madvise((void *)start, stop - start, advice);
+static inline uintptr_t page_of(uintptr_t address) { return address & -sysconf(_SC_PAGESIZE); }
+
+/* For every page that a block from malloc touches: realloc cannot grow a mapping that is split. */
+static inline void prefer_huge_pages(void *block) {
+    uintptr_t start = page_of((uintptr_t)block);
+    madvise((void *)start, (uintptr_t)block + block_size(block) - start, MADV_HUGEPAGE);
 }
-#define prefer_huge_pages(block, size) advise(block, size, MADV_HUGEPAGE)
-/* The kernel may take the pages if it runs short, until they are written again. */
-#define offer_pages(block, size) advise(block, size, MADV_FREE)
+
+/* The kernel may take the pages wholly inside a block, until they are written again. */
+static inline void offer_pages(void *block) {
+    uintptr_t start = page_of((uintptr_t)block + sysconf(_SC_PAGESIZE));
+    madvise((void *)start, page_of((uintptr_t)block + block_size(block)) - start, MADV_FREE);
+}
 
 /* Sets whether descendants that lose their parent become our children. Returns the old setting. */
 static inline int swap_subreaper(int wanted) {

@@ -69,6 +69,7 @@ class Calls:
         self._failed: list[Tally] = []
 
     def send(self, jobs: list[tuple[Book, Packed]], attribute: str | None = None) -> Tally:
+        """Send each env its job. One that sets an `attribute` is run again after a restart."""
         tally = Tally(attribute)
         self._request(tally, jobs)
         return tally

@@ -9,11 +9,10 @@ from rollout import forks
 from rollout._blocks import keep_spares
 from rollout._books import Book, Lane, State
 from rollout._exchange import Exchange
-from rollout.calls import Calls, Tally
+from rollout.calls import Calls
 from rollout.errors import RestartWarning, UsageError, WorkerFailure
 from rollout.interrupts import Deferral
 from rollout.member import Member, Post, combined
-from rollout.messages import Packed
 from rollout.placement import Placement
 from rollout.replies import hear_replies
 from rollout.roles import Roles
@@ -67,10 +66,6 @@ class Crew:
             return int(bool(unfinished()))
 
         return self.wait(missing, timeout)
-
-    def call(self, jobs: list[tuple[Book, Packed]], attribute: str | None = None) -> Tally:
-        """Send each env its job. One that sets an `attribute` is run again after a restart."""
-        return self.calls.send(jobs, attribute)
 
     def hand_over(self, books: list[Book]) -> None:
         """Move these envs, which have nothing in flight, to the newest worker of their post."""

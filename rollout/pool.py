@@ -352,7 +352,7 @@ class Pool:
             for book, job in zip(books, jobs, strict=True):
                 if chosen.setdefault(book, job) is not job and not book.hosted:
                     raise UsageError(f"env {book.env_id} is listed twice")
-            tally = self._crew.call(list(chosen.items()), attribute)
+            tally = self._crew.calls.send(list(chosen.items()), attribute)
             return Pending(tally, books, self._wait_while)
 
     def _wait_while(self, unfinished: Callable[[], object], timeout: float | None) -> bool:
