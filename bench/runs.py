@@ -3,6 +3,7 @@
 import json
 import os
 import pkgutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,13 +19,12 @@ import cyclopts
 from gymnasium.spaces import Discrete
 
 import rollout
-from bench import timer
 from bench.process import ENVIRONMENT, ROOT, ContenderProcess
 from bench.report import NOTHING, per_second, table
 from bench.spec import Workload
 from bench.workloads import LIMIT
 
-TURN_SECONDS = 0.2
+LIMIT_SECONDS = 0.2
 HEADER = [
     *("row", "limit", "no output", "of limit", "writing", "of no output", "reading"),
     *("as episodes", "bytes a step", "peak MB", "at 10x length"),
@@ -45,12 +45,12 @@ ROWS = {
     "cartpole-1": Row(CARTPOLE, 1, 25_000),
     "cartpole-8": Row(CARTPOLE, 8, 100_000),
     "cartpole-64": Row(CARTPOLE, 64, 250_000, also_longer=True),
-    "cartpole-1024": Row(CARTPOLE, 1024, 200_000),
+    "cartpole-1024": Row(CARTPOLE, 1024, 150_000),
     "cartpole-4096": Row(CARTPOLE, 4096, 150_000),
     "own-policy-64": Row(CARTPOLE, 64, 150_000, policy="bench.run_parts:coin"),
     "pong-8": Row("bench.envs:pong", 8, 3000, actions=6, also_longer=True),
-    "tiny-64": Row("bench.run_parts:tiny", 64, 1_000_000),
-    "huge-8": Row("bench.run_parts:huge", 8, 128),
+    "tiny-64": Row("bench.run_parts:tiny", 64, 500_000),
+    "huge-8": Row("bench.run_parts:huge", 8, 48),
 }
 
 
@@ -69,20 +69,18 @@ def collect(row: Row, steps: int, output: str | None = None) -> tuple[float, int
     return json.loads(summary)["steps_per_second"], usage.ru_maxrss * 1024
 
 
-def read(path: str) -> tuple[float, float, float]:
-    """Steps per second as rollouts and as episodes, and bytes on disk per step."""
+def read(path: str, as_episodes: bool) -> float:
+    """Steps per second."""
     dataset, start = rollout.load(path), time.perf_counter()
-    rate = sum(map(len, dataset)) / (time.perf_counter() - start)
-    lives = timer.measure(map(len, dataset.episodes(partial=True)), TURN_SECONDS, False)
-    size = sum(file.stat().st_size for file in Path(path).rglob("*.arrow"))
-    return rate, lives.steps / lives.seconds, size / len(dataset)
+    parts = dataset.episodes(partial=True) if as_episodes else dataset
+    return sum(map(len, parts)) / (time.perf_counter() - start)
 
 
 def measure(row: Row, rounds: int, steps: int, reader: Executor) -> list[str]:
     found: dict[str, list[float]] = defaultdict(list)
 
     def limit() -> dict[str, float]:
-        sample = bare.measure(TURN_SECONDS)
+        sample = bare.measure(LIMIT_SECONDS)
         return {"limit": sample.steps / sample.seconds}
 
     def plain() -> dict[str, float]:
@@ -90,8 +88,13 @@ def measure(row: Row, rounds: int, steps: int, reader: Executor) -> list[str]:
 
     def writing() -> dict[str, float]:
         with tempfile.TemporaryDirectory() as path:
-            figures = *collect(row, steps, path), *reader.submit(read, path).result()
-        return dict(zip(("writing", "peak", "reading", "episodes", "bytes"), figures, strict=True))
+            rate, peak = collect(row, steps, path)
+            figures = {"writing": rate, "peak": peak}
+            figures["reading"] = reader.submit(read, path, False).result()
+            if "episodes" not in found:  # only once, since it can be slow
+                figures["episodes"] = reader.submit(read, path, True).result()
+            size = sum(file.stat().st_size for file in Path(path).rglob("*.arrow"))
+            return figures | {"bytes": size / len(rollout.load(path))}
 
     make_env = pkgutil.resolve_name(row.env)
     workload = Workload(row.env, make_env, row.num_envs, Discrete(row.actions), [], [])
@@ -132,4 +135,5 @@ def main(*names: Literal[tuple(ROWS)], rounds: int = 3, length: float = 1.0) -> 
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as on Ctrl-C.
     cyclopts.run(main)
