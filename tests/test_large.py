@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 import rollout
 from tests.envs import Counter
+from tests.failures.helpers import output_of
 
 MEGABYTE = 1 << 20
 
@@ -48,6 +49,11 @@ def test_a_view_keeps_its_values_while_columns_of_other_sizes_come_and_go():
 
 
 def test_a_dropped_column_serves_the_next_until_the_last_pool_closes():
+    # In a process of its own, since malloc keeps some of what earlier tests have freed.
+    output_of("from tests.test_large import check_spares; check_spares()")
+
+
+def check_spares():
     collector = collector_of(255)
 
     def resident():
