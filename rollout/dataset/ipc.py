@@ -14,13 +14,20 @@ from rollout.dataset.manifest import Block
 _MAGIC = b"ARROW1\0\0"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _BLOCK = struct.Struct("<qi4xq")  # `Block` in Arrow's File.fbs
-_OPTIONS = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False, allow_64bit=True)
+# Images shrink much more at Zstandard's level 1. Rows of a few numbers hardly do, and come so fast
+# that its time would slow collection.
+_WIDE_ROW_BYTES = 1024
+_THOROUGH, _QUICK = (
+    pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", level), use_threads=False, allow_64bit=True)
+    for level in (1, -5)
+)
 
 
 def split(batch: pa.RecordBatch) -> tuple[bytes, pa.Buffer]:
     """The header of a file that can hold the batch, and the batch's message."""
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema, options=_OPTIONS) as writer:
+    wide = batch.get_total_buffer_size() > _WIDE_ROW_BYTES * len(batch)
+    with pa.ipc.new_stream(sink, batch.schema, options=_THOROUGH if wide else _QUICK) as writer:
         writer.write_batch(batch)
     stream = sink.getvalue()
     start = metadata_size(stream)
