@@ -143,7 +143,7 @@ class Rollout:
         return Rollout(
             **{name: tree.take(getattr(self, name), rows) for name in _COLUMNS},
             next_row=next_row,
-            ends=lambda: self._ends_of(rows, rows[next_row < 0]),
+            ends=lambda: self._ends_of(rows[next_row < 0]),
             clock=self.clock,
         )
 
@@ -173,7 +173,7 @@ class Rollout:
 
         return tree.map_leaves(gather, self.obs, self.tails.obs)
 
-    def _ends_of(self, rows: np.ndarray, last_rows: np.ndarray) -> tuple[Tails, Episodes]:
+    def _ends_of(self, last_rows: np.ndarray) -> tuple[Tails, Episodes]:
         known = self.next_row[last_rows] < 0
         if known.all():
             tails = self.tails[self._tail_of(last_rows)]
@@ -182,7 +182,7 @@ class Rollout:
             infos[known] = self.tails.infos.take(self._tail_of(last_rows[known])).blobs
             names = self.tails.agent_ids[_find(self.life[last_rows], self.life[self.next_row < 0])]
             tails = Tails(self._successors(last_rows), None, Infos(infos.tolist()), names)
-        return tails, _episodes_of(self.episodes, self.life[rows], self.step[rows])
+        return tails, _episodes_of(self.episodes, self.life[last_rows], self.step[last_rows])
 
 
 def concat(rollouts: Iterable[Any]) -> Any:
@@ -213,9 +213,10 @@ def concat(rollouts: Iterable[Any]) -> Any:
         for name in columns:  # one at a time, to hold no more than one twice
             columns[name] = tree.take(columns[name], order)
         next_row = np.append(np.argsort(order), -1)[next_row[order]]
-    tails = tails[np.searchsorted(had_tail, order[next_row < 0])]
+    last = next_row < 0
+    tails = tails[np.searchsorted(had_tail, order[last])]
     episodes = Episodes.join([part.episodes for part in parts])
-    ends = tails, _episodes_of(episodes, columns["life"], columns["step"])
+    ends = tails, _episodes_of(episodes, columns["life"][last], columns["step"][last])
     return Rollout(**columns, next_row=next_row, ends=ends)
 
 
@@ -255,8 +256,7 @@ def _continued_clocks(parts: list[Rollout], env_id: np.ndarray, starts: np.ndarr
 
 def _episodes_of(episodes: Episodes, life: np.ndarray, step: np.ndarray) -> Episodes:
     """Those whose final step is among these rows, in their order."""
-    rows = np.flatnonzero(np.isin(life, episodes.life))
-    found = _find(_keys(life[rows], step[rows] + 1), _keys(episodes.life, episodes.lengths))
+    found = _find(_keys(life, step + 1), _keys(episodes.life, episodes.lengths))
     return episodes[found[found >= 0]]
 
 
