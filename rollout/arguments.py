@@ -1,6 +1,6 @@
 """Checks and tidies what callers pass, with errors that name the argument."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
@@ -31,6 +31,23 @@ def seconds(name: str, value: Any) -> float | None:
     if not float(value) >= 0:
         raise ValueError(f"expected {name} to be 0 or more seconds, found {value}")
     return float(value)
+
+
+def restart_limit(on_failure: Any, max_restarts: Any) -> int | None:
+    """None when failures are raised."""
+    if on_failure not in ("raise", "restart"):
+        raise ValueError(f"expected on_failure to be 'raise' or 'restart', found {on_failure!r}")
+    limit = count("max_restarts", max_restarts, 0)
+    return limit if on_failure == "restart" else None
+
+
+def policies(policy: Any, has_roles: bool) -> Mapping[Any, Any]:
+    """By role, whose one name is None if there are none."""
+    by_role = policy if isinstance(policy, Mapping) else {None: policy}
+    if isinstance(policy, Mapping) != has_roles or not all(map(callable, by_role.values())):
+        expected = "a dict of functions by role" if has_roles else "a function of a batch"
+        raise TypeError(f"expected the policy to be {expected}, found {policy!r}")
+    return by_role
 
 
 def id_list(env_ids: Any) -> list[int]:

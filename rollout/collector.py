@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from rollout.arguments import count
+from rollout.arguments import count, policies
 from rollout.batch import Batch, key_defaults
 from rollout.errors import CorruptRecord, UsageError
 from rollout.evaluation import Evaluation
@@ -63,12 +63,7 @@ class Collector:
 
     @policy.setter
     def policy(self, policy: Any) -> None:
-        by_role = self._exchange.roles is not None
-        policies = policy if isinstance(policy, Mapping) else {None: policy}
-        if isinstance(policy, Mapping) != by_role or not all(map(callable, policies.values())):
-            expected = "a dict of functions by role" if by_role else "a function of a batch"
-            raise TypeError(f"expected the policy to be {expected}, found {policy!r}")
-        self._policies: Mapping[Any, Policy] = policies
+        self._policies: Mapping[Any, Policy] = policies(policy, self._exchange.roles is not None)
 
     def collect(self, *, steps: int | None = None, total: int | None = None) -> Any:
         """A `Rollout` of `steps` steps of every env, or of at least `total` rows from the fastest.

@@ -70,10 +70,6 @@ class Pool:
         cpus = usable_cpus()
         workers = cpus if num_workers is None else num_workers
         workers = count("num_workers", workers, 0, MAX_WORKERS)
-        if on_failure not in ("raise", "restart"):
-            raise ValueError(
-                f"expected on_failure to be 'raise' or 'restart', found {on_failure!r}"
-            )
         for name, hook in (("roles", roles), ("probe", probe)):
             if hook is not None and not callable(hook):
                 raise TypeError(f"expected {name} to be a function, found {hook!r}")
@@ -90,14 +86,13 @@ class Pool:
             env, count("num_envs", num_envs, 1, MAX_ENVS), self._packing
         )
         first_env_id = count("first_env_id", first_env_id, 0, 4 * MAX_ENVS)
-        max_restarts = count("max_restarts", max_restarts, 0)
         settings = Settings(
             seeds=Seeds(seed, range(first_env_id, first_env_id + num_envs)),
             hooks=arguments.packed((probe, roles), "probe and roles", self._packing),
             has_roles=roles is not None,
             autoreset=bool(autoreset),
             inline=not workers,
-            max_restarts=max_restarts if on_failure == "restart" else None,
+            max_restarts=arguments.restart_limit(on_failure, max_restarts),
             step_timeout=seconds("step_timeout", step_timeout),
             launch_delay=seconds("launch_delay", launch_delay) or 0,
             max_worker_memory=max_worker_memory,

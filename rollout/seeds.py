@@ -54,10 +54,16 @@ class Seeds:
         return self._bases[restarts]
 
 
+def seed_global_generators(seed: int | None) -> None:
+    """For envs that draw from `random` and `numpy.random`."""
+    if seed is not None:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+
+
 def seed_generators(seed: int) -> None:
-    """Seed this process's global generators, with torch's if it has been imported."""
-    random.seed(seed)
-    np.random.seed(seed)
+    """For a policy: the same, and torch's if it has been imported."""
+    seed_global_generators(seed)
     if "torch" in sys.modules:
         sys.modules["torch"].manual_seed(seed)
 

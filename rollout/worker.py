@@ -1,12 +1,9 @@
 """The worker's side: builds envs, hands them to the compiled loop, and answers messages."""
 
-import random
 import threading
 import time
 from collections import deque
 from typing import Any
-
-import numpy as np
 
 from rollout import spaces
 from rollout._crowds import AgentsSlot, HostSlot
@@ -17,6 +14,7 @@ from rollout._values import dump, load
 from rollout.drivers import AgentsDriver, Driver, HostDriver, driver_for
 from rollout.errors import Misfit
 from rollout.messages import Answer, Built, Call, EnvPlan, Failed, NewRole, Packed, Plan, Reply
+from rollout.seeds import seed_global_generators
 
 MAX_ROLES = 1024
 _CLOSE_PATIENCE = 0.5  # seconds that one env's close() may hold up the next
@@ -39,8 +37,7 @@ class Worker:
 
     def build(self, plan: Plan) -> bool:
         """False if that fails, after which there is nothing to serve."""
-        random.seed(plan.seed)
-        np.random.seed(plan.seed)
+        seed_global_generators(plan.seed)
         try:
             self._channel.note(0, Phase.BUILD)
             probe, self._name_role = plan.hooks.unpack()
