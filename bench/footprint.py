@@ -40,7 +40,8 @@ with rollout.Pool(envs.{env}, 64, num_workers=2, seed=0) as pool:
 """
 
 # Growth in resident size sees what tracemalloc cannot: shared memory, and C's own allocations.
-# The first call pays for the collector's working space, which is not the result's.
+# The first call pays for the collector's working space, which is not the result's. It is kept, or
+# the second would use its memory.
 ROLLOUT_MEMORY = """
 import ctypes, gc, numpy as np, psutil, rollout
 from bench import envs
@@ -54,7 +55,7 @@ COLUMNS = "obs action reward terminated truncated env_id agent t life step next_
 with rollout.Pool(envs.{env}, 64, seed=0) as pool:
     random = np.random.default_rng(0)
     collector = rollout.Collector(pool, lambda batch: random.integers(2, size=len(batch)))
-    collector.collect(steps=128)
+    first = collector.collect(steps=128)
     before = resident()
     kept = [collector.collect(steps=128) for _ in range({calls})]
     # Reading builds any lazy column, and maps pages that only a worker has touched so far.
