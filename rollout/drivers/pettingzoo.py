@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import GraphInstance
 
 from rollout.drivers.base import AgentsDriver, Driver, derives_from
 from rollout.drivers.protocols import declared_spaces, from_gym, has_spaces_by_agent, takes_seed
@@ -77,6 +78,8 @@ def _copied(observation: Any) -> Any:
         return {key: _copied(part) for key, part in observation.items()}
     if type(observation) in (tuple, list):
         return type(observation)(map(_copied, observation))
+    if isinstance(observation, GraphInstance):
+        return GraphInstance(*map(_copied, observation))
     return observation
 
 
