@@ -10,13 +10,13 @@ from typing import Any, Literal
 import numpy as np
 import ray
 
-from rollout.arguments import Factory, count, seconds
+from rollout.arguments import Factory, count, packed, policies, restart_limit, seconds
 from rollout.errors import UsageError
 from rollout.interrupts import Deferral
 from rollout.ray import merge
 from rollout.ray.actor import Version
 from rollout.ray.fleet import Check, Fleet
-from rollout.ray.recipe import Recipe, RunSeed, Shipment, check_policy, packed
+from rollout.ray.recipe import Recipe, RunSeed, Shipment
 from rollout.ray.remote import Remote
 from rollout.seeds import Seed, Seeds
 
@@ -61,10 +61,7 @@ class Collector:
         **pool: Any,
     ) -> None:
         actors, cpus = count("actors", actors), count("cpus_per_actor", cpus_per_actor)
-        if on_failure not in ("raise", "restart"):
-            raise ValueError(
-                f"expected on_failure to be 'raise' or 'restart', found {on_failure!r}"
-            )
+        restarts = restart_limit(on_failure, max_restarts)
         if seed is None:
             seed = np.random.SeedSequence()
         elif not isinstance(seed, np.random.SeedSequence):
@@ -84,7 +81,7 @@ class Collector:
             Shipment(env),
             seed,
             address,
-            count("max_restarts", max_restarts, 0) if on_failure == "restart" else None,
+            restarts,
             seconds("placement_timeout", placement_timeout) or 0,
         )
         self._remotes = self._fleet.remotes
@@ -187,8 +184,8 @@ class Collector:
     @policy.setter
     def policy(self, policy: Any) -> None:
         self._need_open()
-        check_policy(policy, self._has_roles)
-        self._version = Version(self.version + 1, ray.put(packed(policy)))
+        policies(policy, self._has_roles)
+        self._version = Version(self.version + 1, ray.put(packed(policy, "the policy")))
         self._policy = policy
 
     @property

@@ -1,13 +1,14 @@
 """How an actor builds its pool, policy and collector."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollout import codecs, registry
+from rollout.arguments import packed, policies
 from rollout.collector import Collector
 from rollout.messages import Packed
 from rollout.pool import Pool
@@ -35,7 +36,7 @@ class Recipe(NamedTuple):
         inspect.signature(Pool).bind(env, **pool)  # a misspelt keyword need not wait for Ray
         if "first_env_id" in pool:
             raise TypeError("first_env_id cannot be given: each actor gets its own")
-        check_policy(policy, pool.get("roles") is not None)
+        policies(policy, pool.get("roles") is not None)
         return cls(
             partial(Pool, env, **pool), partial(_seeded, policy), partial(Collector, **collector)
         )
@@ -45,7 +46,7 @@ class Shipment:
     """A recipe, with the state of the driver that its pickles rely on."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe = packed(recipe)
+        self._recipe = packed(recipe, "the env and policy")
         self._registry = registry.export()
         self._codecs = Packed(codecs.registered)
 
@@ -54,20 +55,6 @@ class Shipment:
             registry.install(self._registry)
         codecs.registered.update(self._codecs.unpack())
         return self._recipe.unpack()
-
-
-def packed(value: Any) -> Packed:
-    try:
-        return Packed(value)
-    except Exception as error:
-        raise TypeError(f"the env and policy must be pickled for the actors: {error}") from error
-
-
-def check_policy(policy: Any, has_roles: bool) -> None:
-    policies = policy.values() if isinstance(policy, Mapping) else [policy]
-    if isinstance(policy, Mapping) != has_roles or not all(map(callable, policies)):
-        expected = "a dict of functions by role" if has_roles else "a function of a batch"
-        raise TypeError(f"expected the policy to be {expected}, found {policy!r}")
 
 
 def _seeded(policy: Any, pool: Pool, launch: Launch) -> Any:

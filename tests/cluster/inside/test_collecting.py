@@ -168,7 +168,7 @@ def test_an_actor_has_a_worker_per_cpu_with_one_thread_each(cluster):
         ({"seed": [1]}, TypeError, "seed to be an integer"),
         ({"on_failure": "retry"}, ValueError, "'raise' or 'restart'"),
         ({"num_env": 2}, TypeError, "num_env"),
-        ({"probe": threading.Lock()}, TypeError, "pickled for the actors"),
+        ({"probe": threading.Lock()}, TypeError, "env and policy cannot be pickled"),
         ({"address": "127.0.0.1:1"}, rollout.UsageError, "already initialised"),
         ({"cpus_per_actor": 9, "placement_timeout": 0.3}, rollout.WorkerDied, "needs 9 CPUs"),
     ],
