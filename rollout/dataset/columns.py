@@ -52,11 +52,8 @@ def json_column(items: list[Any], encode: Encoder) -> Column:
     """
     distinct = dict(zip(map(id, items), items, strict=True))
     texts = {key: msgspec.json.encode(encode(item)) for key, item in distinct.items()}
-    return _strings([texts[id(item)] for item in items]), {
-        "kind": "json",
-        "dtype": "|O",
-        "shape": (),
-    }
+    column = _strings([texts[id(item)] for item in items])
+    return column, {"kind": "json", "dtype": "|O", "shape": ()}
 
 
 def from_arrow(column: pa.Array, form: Form) -> Tree:
