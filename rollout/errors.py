@@ -24,6 +24,12 @@ class EnvError(WorkerFailure):
     """
 
 
+class SpacesDiffer(EnvError):
+    """Envs disagree about their spaces. `clash` says how, without the message's advice."""
+
+    clash = ""
+
+
 class WorkerDied(WorkerFailure):
     """A worker ended unasked, or was killed. A negative `exitcode` is a signal's number."""
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from rollout._exchange import Exchange
 from rollout._table import lazy
-from rollout.errors import EnvError
+from rollout.errors import EnvError, SpacesDiffer
 from rollout.member import Member, envs_in_words
 from rollout.messages import NewRole, Packed
 
@@ -37,8 +37,10 @@ class Declaration:
         sides = zip(("observation", "action"), self.spaces, other.spaces, strict=True)
         for side, known, found in sides:
             if not same(known, found):
-                clash = f"{self.who} has {known}, but {other.who} has {found}"
-                raise EnvError(f"{side} spaces differ: {clash}; {fix}", other.env_ids, "build")
+                clash = f"{side} spaces differ: {self.who} has {known}, but {other.who} has {found}"
+                error = SpacesDiffer(f"{clash}; {fix}", other.env_ids, "build")
+                error.clash = clash
+                raise error
 
 
 class Roles:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from rollout.errors import EnvError
+from rollout.errors import EnvError, SpacesDiffer
 from rollout.pool import Pool
 
 
@@ -17,11 +17,8 @@ def start_pool(build: Callable[..., Any], env_fns: Sequence[Any], **settings: An
     with own_errors:
         try:
             return Pool([factories[id(env_fn)] for env_fn in env_fns], **settings)
-        except EnvError as error:
-            clash, advice, _ = str(error).partition("; serve both with Pool(roles=")
-            if advice:  # which does not apply here
-                raise RuntimeError(clash) from None
-            raise
+        except SpacesDiffer as error:  # whose advice does not apply here
+            raise RuntimeError(error.clash) from None
 
 
 class OwnErrors:

@@ -6,7 +6,7 @@ from typing import Any
 from rollout._learn_match import Match
 from rollout.adapters.rlgym_learn_serdes import Serdes
 from rollout.drivers import Driver
-from rollout.drivers.protocols import seed_global_generators
+from rollout.seeds import seed_global_generators
 
 
 class MatchDriver(Driver):

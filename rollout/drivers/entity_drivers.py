@@ -11,8 +11,9 @@ from rollout._scene import Scene
 from rollout.drivers.base import Driver, HostDriver
 from rollout.drivers.entity_batches import Given, buffers_of, given_in, rows_of
 from rollout.drivers.entity_rows import CATEGORICAL, GLOBAL, SELECT, Schema
-from rollout.drivers.protocols import seed_global_generators
 from rollout.errors import Misfit
+from rollout.metrics import merged
+from rollout.seeds import seed_global_generators
 
 MAX_RESETS = 100
 _MAKERS = {
@@ -50,7 +51,9 @@ class EntityDriver(_EntityBase):
             if len(skipped) == MAX_RESETS:
                 raise Misfit(f"expected an episode, found the env done after {MAX_RESETS} resets")
         row, last = self._scene.read(observation), _floats(observation.metrics)
-        metrics = _merged([*skipped, last]) if any(skipped) else last
+        metrics: dict[str, Any] = last
+        if any(skipped):
+            metrics = {name: tuple(each) for name, each in merged([*skipped, last]).items()}
         return row, self._info(self._scene.given, metrics)
 
     def step(self, action: Any) -> Any:
@@ -110,11 +113,3 @@ def _metrics_of(batch: Any) -> dict[str, Any]:
         name: (int(metric.count), float(metric.sum), float(metric.min), float(metric.max))
         for name, metric in batch.metrics.items()
     }
-
-
-def _merged(reports: list[dict[str, float]]) -> dict[str, Any]:
-    values: dict[str, list[float]] = {}
-    for report in reports:
-        for name, value in report.items():
-            values.setdefault(name, []).append(value)
-    return {name: (len(each), sum(each), min(each), max(each)) for name, each in values.items()}

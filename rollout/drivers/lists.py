@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from rollout.drivers.base import AgentsDriver, Driver
-from rollout.drivers.protocols import from_gym, seed_global_generators, takes_seed
+from rollout.drivers.protocols import from_gym, takes_seed
+from rollout.seeds import seed_global_generators
 
 
 def recognise(env: Any) -> Driver | None:

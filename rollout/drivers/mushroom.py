@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollout.drivers.base import Driver, derives_from
-from rollout.drivers.protocols import seed_global_generators
+from rollout.seeds import seed_global_generators
 
 
 def recognise(env: Any) -> Driver | None:

@@ -1,10 +1,8 @@
-"""What the multi-agent protocols share: telling them apart, their spaces, and their seeding."""
+"""What the multi-agent protocols share: telling them apart, and reading their spaces."""
 
 import inspect
-import random
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 
 from rollout.drivers.base import derives_from
@@ -52,10 +50,3 @@ def from_gym(space: Any) -> Any:
     if derives_from(space, "gym", "Tuple"):
         return spaces.Tuple(map(from_gym, space.spaces))
     return space
-
-
-def seed_global_generators(seed: int | None) -> None:
-    """For envs that take no seed, and draw from `random` and `numpy.random`."""
-    if seed is not None:
-        random.seed(seed)
-        np.random.seed(seed % 2**32)

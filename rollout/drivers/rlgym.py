@@ -5,7 +5,8 @@ from typing import Any
 from rollout._rlgym import Episode
 from rollout.drivers import rlgym_spaces
 from rollout.drivers.base import AgentsDriver, Driver
-from rollout.drivers.protocols import declared_spaces, has_spaces_by_agent, seed_global_generators
+from rollout.drivers.protocols import declared_spaces, has_spaces_by_agent
+from rollout.seeds import seed_global_generators
 
 
 def recognise(env: Any) -> Driver | None:
