@@ -1,6 +1,7 @@
 """Ctrl-C, and other signals whose handlers raise."""
 
 import contextlib
+import gc
 import os
 import random
 import signal
@@ -21,6 +22,15 @@ from tests.failures.helpers import Audit, check_rows, failure, policy, run, scri
 
 # These tests need SIGALRM for themselves.
 pytestmark = pytest.mark.timeout(180, method="thread")
+
+
+@pytest.fixture(autouse=True)
+def no_code_of_others_in_the_collector():
+    """Python drops a Ctrl-C that lands in a finalizer, or in a callback such as Hypothesis's."""
+    gc.collect()
+    callbacks, gc.callbacks[:] = gc.callbacks.copy(), []
+    yield
+    gc.callbacks[:] = callbacks
 
 
 @contextlib.contextmanager
