@@ -16,6 +16,9 @@ ROLLOUT = Contender("rollout", "pool:plain", role="rollout")
 # Its caller and workers all spin, so it is fastest with a core for each.
 PUFFER = Contender("pufferlib", "pufferlib:multiprocessing", {"workers": max(1, CPUS - 1)})
 PUFFER_CROWDED = replace(PUFFER.using(workers=CPUS, sync_traj=False), name="pufferlib-crowded")
+PUFFER_YIELDING = replace(
+    PUFFER_CROWDED.using(yielding=True), name="pufferlib-yielding", role="reference"
+)
 PUFFER_SERIAL = Contender("pufferlib-serial", "pufferlib:serial")
 GYM_SYNC = Contender("gymnasium-sync", "gymnasium:serial", {"copy": False})
 GYM_ASYNC = Contender("gymnasium-async", "gymnasium:subprocess", {"copy": False})
@@ -61,7 +64,14 @@ def adapter(library: str, replaced: Contender, serial: Contender) -> Workload:
 
 
 WORKLOADS = [
-    Workload("null", envs.Null, 64, BINARY, [Target(6)], [LIMIT, ROLLOUT, *PEERS, PUFFER_CROWDED]),
+    Workload(
+        "null",
+        envs.Null,
+        64,
+        BINARY,
+        [Target(6)],
+        [LIMIT, ROLLOUT, *PEERS, PUFFER_CROWDED, PUFFER_YIELDING],
+    ),
     Workload("image", envs.image, 64, BINARY, [Target(2)], [LIMIT, ROLLOUT, *PEERS]),
     Workload(
         "cartpole",
@@ -69,7 +79,7 @@ WORKLOADS = [
         64,
         BINARY,
         [Target(2)],
-        [LIMIT, ROLLOUT, *PEERS, PUFFER_CROWDED, SB3_DUMMY, ENVPOOL_CARTPOLE],
+        [LIMIT, ROLLOUT, *PEERS, PUFFER_CROWDED, PUFFER_YIELDING, SB3_DUMMY, ENVPOOL_CARTPOLE],
     ),
     Workload(
         "cartpole-mlp",
@@ -94,7 +104,14 @@ WORKLOADS = [
         8,
         Discrete(6),
         [Target(0.92, "limit")],
-        [LIMIT, ROLLOUT, *PEERS, SB3_SUBPROC, ENVPOOL.using(task="Pong-v5", batches=2)],
+        [
+            LIMIT,
+            ROLLOUT,
+            *PEERS,
+            PUFFER_YIELDING,
+            SB3_SUBPROC,
+            ENVPOOL.using(task="Pong-v5", batches=2),
+        ],
     ),
     Workload(
         "waiting",
@@ -106,6 +123,7 @@ WORKLOADS = [
             LIMIT.using(processes=32),
             ROLLOUT.using(num_workers=32),
             PUFFER.using(workers=16, sync_traj=False),
+            PUFFER_YIELDING.using(workers=32),
             GYM_ASYNC,
             SB3_SUBPROC,
         ],
