@@ -5,7 +5,7 @@ PYTHON_3_10 ?= python3.10
 
 SOURCES := setup.py pyproject.toml $(wildcard rollout/*.pyx rollout/*.pxd rollout/*.h)
 STUBBED := $(subst /,.,$(basename $(wildcard rollout/*.pyx)))
-CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,transport spaces infos pool collector))
+CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,transport spaces infos pool pace collector))
 SANITIZED_TESTS ?= $(CORE_TESTS) tests/failures/test_damage.py
 
 .PHONY: run test test-numpy1 lint bench sanitize

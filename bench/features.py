@@ -127,9 +127,10 @@ FEATURES = [
 ]
 
 
-def rate(turn: Turn, seconds: float) -> float:
+def rate(turn: Turn, seconds: float, num_envs: int) -> float:
+    """Over enough rounds that the one left in flight, and the first slow ones, hardly count."""
     steps, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds:
+    while (elapsed := time.perf_counter() - start) < seconds or steps < STEPS_PER_CALL * num_envs:
         steps += turn()
     return steps / elapsed
 
@@ -137,9 +138,8 @@ def rate(turn: Turn, seconds: float) -> float:
 def share(feature: Feature, plain: rollout.Pool, rounds: int, seconds: float) -> float:
     with rollout.Pool(Reporting, plain.num_envs, seed=0, **feature.options) as pool:
         turns = feature.start(pool), plainly(plain)
-        rate(turns[0], seconds)
-        rates = [[rate(turn, seconds) for turn in turns] for _ in range(rounds)]
-    return median(with_it / without for with_it, without in rates)
+        rates = [[rate(turn, seconds, pool.num_envs) for turn in turns] for _ in range(rounds + 1)]
+    return median(with_it / without for with_it, without in rates[1:])  # the first warms up
 
 
 def main(

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from unittest.mock import patch
@@ -15,6 +16,9 @@ from bench import envs
 from bench.report import per_second, table
 from bench.spec import CPUS
 from rollout import member
+from rollout.player import Policy
+
+Turn = Callable[[rollout.Pool, Policy], int]  # does some work, and counts its transitions
 
 
 def compute(seconds: float) -> None:
@@ -31,23 +35,37 @@ class Uneven(envs.Null):
         return super().step(action)
 
 
+def stepping(pool: rollout.Pool, policy: Policy) -> int:
+    batch = pool.recv()
+    pool.send(policy(batch))
+    return len(batch)
+
+
+def collecting(pool: rollout.Pool, policy: Policy) -> int:
+    return len(rollout.Collector(pool, policy).collect(steps=32))
+
+
 CARTPOLE = partial(rollout.Pool, partial(gym.make, "CartPole-v1"), 64)
-POOLS = {
-    "even: cartpole": CARTPOLE,
-    "even, a CPU to spare": partial(CARTPOLE, num_workers=max(1, CPUS - 1)),
-    "uneven: computing": partial(rollout.Pool, Uneven, 64),
-    "uneven: waiting": partial(rollout.Pool, envs.Waiting, 32, num_workers=32),
+CASES = {
+    "even: cartpole": (CARTPOLE, stepping),
+    "even, with a `Collector`": (CARTPOLE, collecting),
+    "even, a CPU to spare": (partial(CARTPOLE, num_workers=max(1, CPUS - 1)), stepping),
+    "uneven: computing": (partial(rollout.Pool, Uneven, 64), stepping),
+    "uneven: waiting": (partial(rollout.Pool, envs.Waiting, 32, num_workers=32), stepping),
 }
 
 
-def rate(pool: rollout.Pool, minimum: int | None, policy_seconds: float, seconds: float) -> float:
+def rate(
+    pool: rollout.Pool, minimum: int | None, turn: Turn, policy_seconds: float, seconds: float
+) -> float:
+    def policy(batch: rollout.Batch) -> np.ndarray:
+        compute(policy_seconds)
+        return actions[: len(batch)]
+
     pool.min_process_steps = minimum
     actions, steps, start = np.zeros(pool.num_envs, int), 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
-        batch = pool.recv()
-        compute(policy_seconds)
-        pool.send(actions[: len(batch)])
-        steps += len(batch)
+        steps += turn(pool, policy)
     return steps / elapsed
 
 
@@ -66,11 +84,11 @@ def hand_settings(make_pool: partial, stack: ExitStack) -> dict[str, tuple[rollo
 
 def main(*, rounds: int = 5, seconds: float = 0.15) -> None:
     rows = []
-    for name, make_pool in POOLS.items():
+    for name, (make_pool, turn) in CASES.items():
         with make_pool() as automatic, ExitStack() as stack:
             by_hand = hand_settings(make_pool, stack)
-            for policy_ms in (0, 0.1, 5):
-                time_it = partial(rate, policy_seconds=policy_ms / 1e3, seconds=seconds)
+            for policy_ms in (0, 0.1, 1, 5):
+                time_it = partial(rate, turn=turn, policy_seconds=policy_ms / 1e3, seconds=seconds)
                 time_it(automatic, None)  # until the estimates have forgotten the last policy
                 tried = {label: time_it(*setting) for label, setting in by_hand.items()}
                 # The best are timed again, or the luckiest of many would win.

@@ -19,6 +19,8 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 def per_second(rate: float) -> str:
     rate = float(f"{rate:.3g}")
+    if rate < 1e3:
+        return f"{rate:g}"
     return f"{rate / 1e6:.3g}M" if rate >= 1e6 else f"{rate / 1e3:.3g}k"
 
 

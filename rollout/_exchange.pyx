@@ -123,10 +123,12 @@ cdef class Exchange:
         self.next_check = now + CHECK_NS
         return True
 
-    def ask(self, bint lock_step):
+    def ask(self, bint lock_step, timeout=None):
         """Start on the next batch. True if it is complete, at once or after a short poll."""
         cdef int64_t now = now_ns(), deadline = now + self.pace.spin_ns()
         cdef bint patient
+        if timeout is not None and timeout * 1e9 < deadline - now:
+            deadline = now  # the selector does all of so short a wait
         if not self.flights:
             raise UsageError("nothing is in flight: send() actions or reset() before this recv()")
         self.pace.ask(now)

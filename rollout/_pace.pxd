@@ -10,7 +10,7 @@ cdef class Pace:
     cdef double step_ns  # a typical process step
     cdef double scatter_ns  # and how far from that they usually are
     cdef double away_ns  # the caller's typical time from a batch to its actions
-    cdef double away_cpu_ns  # and how much of that it spends on a CPU
+    cdef double batch_cpu_ns  # its time on a CPU from a batch until it asks for the next
     cdef double gather_ns  # its time to put one process step into a batch
     cdef int64_t asked_at, gathered_at, delivered_at, delivered_cpu
     cdef bint answered
@@ -21,6 +21,7 @@ cdef class Pace:
     cdef void answer(self, int64_t now) noexcept
     cdef void land(self, double busy_ns) noexcept
     cpdef double round_ns(self) noexcept
+    cdef double call_ns(self) noexcept
     cdef bint prefers_lock_step(self) noexcept
     cpdef bint caller_needs_a_cpu(self) noexcept
     cpdef int64_t worker_spin_ns(self) noexcept

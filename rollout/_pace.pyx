@@ -1,7 +1,7 @@
 """Chooses how many process steps to gather, from what the policy and the envs have cost."""
 
 cimport cython
-from libc.math cimport fabs, sqrt
+from libc.math cimport fabs, log, sqrt
 from libc.stdint cimport INT64_MAX, int64_t
 
 from rollout._sys cimport now_ns, thread_cpu_ns
@@ -23,7 +23,9 @@ cdef class Pace:
         if self.delivered_at:
             self.answer(now)
             self.caller_ns += now - self.delivered_at
-        self.delivered_at = 0
+        if self.delivered_cpu:
+            self.batch_cpu_ns = thread_cpu_ns() - self.delivered_cpu
+        self.delivered_at = self.delivered_cpu = 0
         self.asked_at = now
 
     cdef void answer(self, int64_t now) noexcept:
@@ -31,9 +33,6 @@ cdef class Pace:
             return
         self.answered = True
         self.away_ns = track(self.away_ns, now - self.delivered_at)
-        if self.delivered_cpu:
-            self.away_cpu_ns = min(thread_cpu_ns() - self.delivered_cpu, self.away_ns)
-        self.delivered_cpu = 0
 
     cdef void deliver(self, Py_ssize_t process_steps, Py_ssize_t rows) noexcept:
         self.delivered_at = now_ns()
@@ -56,14 +55,19 @@ cdef class Pace:
         """For a worker to step all its envs once."""
         return self.step_ns * self.groups / max(self.workers, 1) + 1
 
+    cdef double call_ns(self) noexcept:
+        """What the caller spends on a batch, also after it has sent the actions."""
+        return max(self.away_ns, self.batch_cpu_ns)
+
     cdef bint prefers_lock_step(self) noexcept:
         """Whether one call of the policy per round, with workers idle, delays less than two."""
         cdef double delay = max(0, 2 * self.away_ns - self.round_ns())
         if self.workers >= self.cpus:  # the caller takes its time from a worker, and not evenly
-            delay += 3 * self.away_cpu_ns / self.workers
-        cdef double least = max(WAKE_NS, self.round_ns() / 16, self.gather_ns * self.groups)
+            delay += 3 * self.batch_cpu_ns / self.workers
         # With uneven envs, waiting for the slowest would cost more than the call that it saves.
-        return delay > self.away_ns > max(least, self.scatter_ns)
+        cdef double slowest = self.scatter_ns * log(self.groups + 1)
+        cdef double loss = max(self.round_ns() / 32, self.gather_ns * self.groups, slowest)
+        return delay > self.call_ns() > max(WAKE_NS, loss - WAKE_NS)
 
     cpdef bint caller_needs_a_cpu(self) noexcept:
         """Whether copying the results out takes longer than making them, as with large images."""
@@ -85,12 +89,14 @@ cdef class Pace:
             return self.groups
         if self.caller_needs_a_cpu():
             return 1  # small batches stay in its cache
-        # Enough to keep the caller's share of the time to 1/64. But a worker with one group idles
-        # while it waits for the others, so there the two losses are balanced.
-        cdef double enough = (self.away_ns + WAKE_NS) * self.groups / self.round_ns()
-        if self.groups > self.workers:
-            enough *= 64
-        else:
+        # The process steps that land during one call.
+        cdef double enough = (self.call_ns() + WAKE_NS) * self.groups / self.round_ns()
+        if self.scatter_ns > max(self.step_ns / 3, 4 * WAKE_NS):
+            # Results trickle in, so the first would wait long. A second group hides some of that.
+            enough = sqrt(enough) + (2 if self.groups > self.workers else 1)
+        elif self.groups > self.workers:
+            enough *= 64  # the caller's share of the time is then 1/64
+        else:  # a worker idles while it waits for the others, so the two losses are balanced
             enough = sqrt(2 * enough * self.groups / max(self.cpus, 1))
         return max(1, <Py_ssize_t>min(half, enough))
 
@@ -102,4 +108,4 @@ cdef class Pace:
 
     cdef int64_t spin_ns(self) noexcept:
         """How long the caller polls before it sleeps: worth it only for short waits."""
-        return 300_000 if self.round_ns() < 250_000 else 0
+        return 200_000 + <int64_t>self.round_ns() if self.round_ns() < 500_000 else 0

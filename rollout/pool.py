@@ -134,7 +134,8 @@ class Pool:
             if exchange.unstarted:
                 self._roster.start()
             while True:
-                complete = exchange.ask(wait_all) or self._crew.wait(exchange.missing, timeout)
+                complete = exchange.ask(wait_all, timeout)
+                complete = complete or self._crew.wait(exchange.missing, timeout)
                 delivery = exchange.peek()
                 batch = Batch(delivery, 0) if exchange.roles is None else self._by_role(delivery)
                 if not (delivery.blank and complete):  # asked first: 3.10 heeds Ctrl-C at a jump
@@ -160,7 +161,7 @@ class Pool:
         with self._exclusive():
             exchange, timeout = self._exchange, seconds("timeout", timeout)
             self._roster.start()
-            return exchange.ask(True) or self._crew.wait(exchange.missing, timeout)
+            return exchange.ask(True, timeout) or self._crew.wait(exchange.missing, timeout)
 
     def waiting(self) -> Any:
         """A batch of all envs that wait for an action, in env order. `send` then answers it."""

@@ -7,6 +7,10 @@ import numpy as np
 from gymnasium import spaces
 
 
+def zeros(batch):
+    return np.zeros(len(batch), int)
+
+
 class Counter(gym.Env):
     """Observes its step count, pays 1, and ends after `length` steps."""
 

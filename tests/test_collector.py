@@ -11,13 +11,9 @@ from hypothesis import strategies as st
 
 import rollout
 from rollout import Act, Ragged, tree
-from tests.envs import Counter, Echo, Noisy, Scripted
+from tests.envs import Counter, Echo, Noisy, Scripted, zeros
 
 COLUMNS = "obs action reward terminated truncated env_id agent t life step next_row next_obs extras"
-
-
-def zeros(batch):
-    return np.zeros(len(batch), int)
 
 
 def summing(batch):

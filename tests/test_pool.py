@@ -3,7 +3,6 @@
 import os
 import pickle
 import random
-import time
 from functools import partial
 
 import gymnasium as gym
@@ -12,11 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import rollout
-from tests.envs import Counter, Echo, Noisy, Scripted
-
-
-def zeros(batch):
-    return np.zeros(len(batch), int)
+from tests.envs import Counter, Echo, Noisy, Scripted, zeros
 
 
 def test_episode_boundaries_as_a_table():
@@ -236,37 +231,6 @@ def test_stats_show_where_the_time_goes():
 def test_wrong_arguments_are_named(arguments, error, message):
     with pytest.raises(error, match=message):
         rollout.Pool(**{"env": Counter} | arguments)
-
-
-def test_a_worker_is_pinned_only_while_there_is_one_per_cpu():
-    def settles_on(affinities):
-        deadline = time.monotonic() + 30
-        while pool.apply(lambda env: os.sched_getaffinity(0)) != affinities:
-            pool.send(zeros(pool.recv(wait_all=True)))
-            if time.monotonic() > deadline:
-                return False
-        return True
-
-    allowed = os.sched_getaffinity(0)
-    cpus = sorted(allowed)[:2]
-    os.sched_setaffinity(0, cpus)
-    try:
-        with rollout.Pool(partial(Counter, delay=2e-4), num_workers=len(cpus)) as pool:
-            assert settles_on([{cpu} for cpu in cpus])
-            pool.add_workers(1)
-            assert settles_on([set(cpus)] * (len(cpus) + 1))
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
-def test_a_costly_policy_raises_the_automatic_minimum():
-    with rollout.Pool(Counter, 4, num_workers=2) as pool:
-        assert pool.min_process_steps == 2
-        for _ in range(40):
-            batch = pool.recv()
-            time.sleep(0.005)
-            pool.send(zeros(batch))
-        assert pool.min_process_steps == 4
 
 
 def test_a_cut_is_delivered_even_if_its_reset_is_superseded():
