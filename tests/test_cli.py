@@ -119,6 +119,67 @@ def test_a_users_mistake_gets_a_message_and_status_2(words, settings, message):
     assert status == 2 and message in err and "Traceback" not in err
 
 
+ODD = "a\x1b[2J\x9b\r\u202eb"
+UNRULY = f"""
+import warnings
+from mpe2.simple_spread_v3 import parallel_env
+def roles(*_): return {ODD!r}
+def failing(*_):
+    warnings.warn({ODD!r})
+    raise BrokenPipeError({ODD!r})
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "times"),
+    [
+        (["--set", f"env.id={ODD}"], 2, 1),
+        (["--set", f"pool.{ODD}=1"], 2, 1),
+        ([f"--{ODD}"], 2, 1),
+        (["--set", "env.factory=unruly:failing"], 1, 1),
+        (["--set", "policy.factory=unruly:failing"], 1, 2),
+        (["--set", "env.factory=unruly:parallel_env", "--set", "pool.roles=unruly:roles"], 0, 2),
+    ],
+)
+def test_control_characters_are_spelt_out(tmp_path, words, status, times):
+    (tmp_path / "unruly.py").write_text(UNRULY)
+    (tmp_path / "run.toml").write_text(CARTPOLE.read_text())
+    words = ["collect", "run.toml", "--set", f"output.path={ODD}\n\udcff", *words]
+    variables = os.environ | {"PYTHONPATH": str(ROOT)}
+    settings = f"{SMALL} pool.num_workers=0"
+    found, out, err = cli(*words, settings=settings, cwd=tmp_path, env=variables, text=False)
+    said = (out + err).decode()
+    assert found == status and said.replace("\n", "").isprintable(), said
+    assert said.count(ascii(ODD)[1:-1]) >= times
+
+
+def test_json_is_printable_whatever_the_path(tmp_path):
+    path = f"{tmp_path}/{ODD}\x7f\udcff"
+    _, out, _ = cli("collect", CARTPOLE, "--json", "--set", f"output.path={path}", settings=SMALL)
+    assert out.strip().isprintable() and json.loads(out)["output"] == path
+
+
+def test_output_that_nobody_reads_is_no_error(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    settings = f"{SMALL} output.path={tmp_path}/data"
+    with open(writer, "wb") as unread:
+        for words, keywords in [
+            (["collect", CARTPOLE], {"settings": settings}),
+            (["collect", CARTPOLE, "--json"], {"settings": SLOW, "stderr": unread}),
+            (["tune", CARTPOLE, "--seconds=0.01"], {"settings": SMALL, "stderr": unread}),
+            (["inspect", tmp_path / "data", "--plot", tmp_path / "a.svg"], {}),
+            (["--help"], {}),
+            (["--version"], {}),
+        ]:
+            status, _, err = cli(*words, stdout=unread, **keywords)
+            assert status == 0 and "Error" not in (err or "")
+        assert (tmp_path / "a.svg").exists()
+        broken = logged(tmp_path / "broken", trouble="raise", at=5)
+        status, _, err = cli("collect", CARTPOLE, settings=broken, stdout=unread)
+    assert status == 1 and "simulator broke" in err and "BrokenPipe" not in err
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stores_every_step_taken_and_the_run_resumes(tmp_path, number):
     settings = logged(tmp_path, delay=0.001)

@@ -1,11 +1,12 @@
 """The `rollout` command; see docs/command-line.md."""
 
 import signal
-import sys
+import traceback
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from rollout.cli.streams import console, log, printable, warnings_in_log
 from rollout.errors import ConfigError, RolloutError
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 128 + signal.SIGINT
@@ -22,15 +23,21 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     try:
-        status = _app()(arguments, exit_on_error=False)
-    except CycloptsError:  # which has been printed
+        with warnings_in_log():
+            status = _app()(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        log(f"error: {printable(str(error))}")
         return MISUSED
     except KeyboardInterrupt:
         return INTERRUPTED
     except RolloutError as error:
         cause = error.__cause__ if isinstance(error.__cause__, ConfigError) else error
-        print(f"error: {cause}", file=sys.stderr)
-        return MISUSED if isinstance(cause, ConfigError) else FAILED
+        misused = isinstance(cause, ConfigError)
+        log(f"error: {printable(str(cause)) if misused else cause}")  # others may hold a traceback
+        return MISUSED if misused else FAILED
+    except Exception:  # such as the policy's own, whose text Python would print as it is
+        log(traceback.format_exc().rstrip())
+        return FAILED
     return status if isinstance(status, int) else 0
 
 
@@ -39,6 +46,7 @@ def _app() -> App:
         name="rollout",
         help="Collect reinforcement-learning experience.",
         version=_version,
+        console=console(stderr=False),
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import msgspec
-
-from rollout.cli.streams import Settings, Switch, chatter_on_stderr, console
+from rollout.cli.streams import Settings, Switch, chatter_on_stderr, console, say_json
 from rollout.cli.view import View, closing_summary
 from rollout.runs.config import Config
 from rollout.runs.runner import run
@@ -27,6 +25,6 @@ def collect(
             run(config, resume=resume, watch=view.show)
     finally:  # a run that was cut short has a summary too
         if view.summary and json:
-            print(msgspec.json.encode(view.summary).decode())
+            say_json(view.summary)
         elif view.summary:
             console(stderr=False).print(closing_summary(config, view.summary), soft_wrap=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rollout.cli.extras import needing
-from rollout.cli.streams import printable
+from rollout.cli.streams import say
 from rollout.dataset import load
 
 
@@ -19,8 +19,8 @@ def export(directory: Path, /, *, minari: str) -> None:
         from rollout.dataset.minari import to_minari
 
         done = to_minari(dataset, minari)
-    print(printable(f"Wrote {done.episodes:,} episodes ({done.rows:,} steps) to {done.path}."))
+    say(f"Wrote {done.episodes:,} episodes ({done.rows:,} steps) to {done.path}.")
     if done.rows < len(dataset):
-        print(f"Left out {len(dataset) - done.rows:,} steps of episodes that are not whole.")
+        say(f"Left out {len(dataset) - done.rows:,} steps of episodes that are not whole.")
     if done.left_out:
-        print(printable(f"Left out what Minari has no place for: {', '.join(done.left_out)}."))
+        say(f"Left out what Minari has no place for: {', '.join(done.left_out)}.")

@@ -10,9 +10,9 @@ import numpy as np
 from rich.filesize import decimal
 
 from rollout.cli.extras import needing
-from rollout.cli.streams import printable
-from rollout.dataset import Dataset, DatasetError, DatasetWarning, load
-from rollout.dataset.manifest import VERSION, Role
+from rollout.cli.streams import printable, say
+from rollout.dataset import Dataset, DatasetError, DatasetWarning, load, manifest
+from rollout.dataset.manifest import Role
 
 
 def inspect(directory: Path, /, *, plot: Path | None = None) -> None:
@@ -25,16 +25,16 @@ def inspect(directory: Path, /, *, plot: Path | None = None) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DatasetWarning)  # `verify` names each file once
         dataset = load(directory, skip_damaged=True)
-        print(_summarise(dataset), flush=True)
+        say(*_summarise(dataset))
     if damage := dataset.verify():
-        raise DatasetError("\n".join(map(str, damage)))
-    print("Every file matches its checksum.")
+        raise DatasetError("\n".join(printable(str(each)) for each in damage))
+    say("Every file matches its checksum.")
     if plot is not None:
         with needing("plot"):
             from rollout.cli.plot import draw
 
             draw(dataset, Path(plot))
-        print(printable(f"Drew {plot}."))
+        say(f"Drew {plot}.")
 
 
 @dataclass
@@ -56,11 +56,11 @@ class Spread:
         return f"mean {self.total / self.count:.6g}, min {self.least:.6g}, max {self.most:.6g}"
 
 
-def _summarise(dataset: Dataset) -> str:
+def _summarise(dataset: Dataset) -> list[str]:
     contents = dataset.manifest
     files = [file for part in contents.parts for file in part.files]
     lines = [
-        ("dataset", f"{dataset.path} (format version {VERSION})"),
+        ("dataset", f"{dataset.path} (format version {manifest.version(dataset.path)})"),
         ("transitions", f"{len(dataset):,}"),
         ("size", f"{decimal(sum(file.size for file in files))} in {len(files):,} Arrow files"),
         ("config", json.dumps(contents.runs[0].config, ensure_ascii=False)),
@@ -72,7 +72,7 @@ def _summarise(dataset: Dataset) -> str:
         lines.append((f"run {number}", f"started {run.started}, {rows:,} transitions{state}"))
     for role in contents.roles:
         lines += _role_lines(dataset, role)
-    return "\n".join(printable(f"{label:<14}{text}") for label, text in lines)
+    return [f"{label:<14}{text}" for label, text in lines]
 
 
 def _role_lines(dataset: Dataset, role: Role) -> list[tuple[str, str]]:

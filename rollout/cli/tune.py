@@ -1,12 +1,11 @@
 """`rollout tune`."""
 
 import math
-import sys
 from pathlib import Path
 
 import msgspec
 
-from rollout.cli.streams import Settings, Switch, chatter_on_stderr
+from rollout.cli.streams import Settings, Switch, chatter_on_stderr, log, say, say_json
 from rollout.errors import ConfigError
 from rollout.runs import tables, tuning
 from rollout.runs.config import Config
@@ -28,17 +27,17 @@ def tune(
     config = Config.load(file, settings)
     trials: list[tuning.Trial] = []
     with exit_on_sigterm(), chatter_on_stderr():
-        print("  envs  workers  minimum     steps/s", file=sys.stderr)
+        log("  envs  workers  minimum     steps/s")
         for trial in tuning.tune(config, seconds):
             trials.append(trial)
             envs, workers, minimum, speed = trial
-            print(f"{envs:6}{workers:9}{minimum or 'auto':>9}{speed:12,.0f}", file=sys.stderr)
+            log(f"{envs:6}{workers:9}{minimum or 'auto':>9}{speed:12,.0f}")
     winner = tuning.best(trials)
     pool = msgspec.to_builtins(tuning.tuned(config.pool, winner))
     if json:
         result = {"pool": pool, "steps_per_second": winner.steps_per_second}
-        print(msgspec.json.encode(result | {"trials": [t._asdict() for t in trials]}).decode())
+        say_json(result | {"trials": [trial._asdict() for trial in trials]})
         return
-    print(f"\n[pool]  # {winner.steps_per_second:,.0f} steps/s")
+    say("", f"[pool]  # {winner.steps_per_second:,.0f} steps/s")
     for key, value in pool.items():
-        print(f"{key} = {value if isinstance(value, float) else tables.show(value)}")
+        say(f"{key} = {value if isinstance(value, float) else tables.show(value)}")

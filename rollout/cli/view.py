@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextlib import suppress
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -10,6 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from rollout.cli.streams import log, printable
 from rollout.runs.config import Config
 from rollout.runs.summary import RECENT_EPISODES, Summary
 
@@ -46,8 +46,7 @@ class View:
         self.summary, self._heard_at = summary, time.monotonic()
         if not self._live and summary.status == "running" and summary.seconds >= self._next_line:
             self._next_line = summary.seconds + min(summary.seconds, _LONGEST_GAP_SECONDS)
-            with suppress(OSError):  # a log that is full or closed must not end the run
-                print(plain_line(self._config, summary), file=self._console.file, flush=True)
+            log(plain_line(self._config, summary))
 
     def _panel(self) -> RenderableType:
         config, summary = self._config, self.summary
@@ -110,12 +109,12 @@ def closing_summary(config: Config, summary: Summary) -> Text:
     text.append(f"{summary.status.capitalize()}: {_title(config, summary)}", "bold")
     for label, value in rows.items():
         if value:
-            text.append(f"\n{label:{_LABEL_WIDTH}}", "dim").append(str(value))
+            text.append(f"\n{label:{_LABEL_WIDTH}}", "dim").append(printable(str(value)))
     return text
 
 
 def _name(config: Config) -> str:
-    return str(config.env.id or config.env.factory)
+    return printable(str(config.env.id or config.env.factory))
 
 
 def _title(config: Config, summary: Summary) -> str:

@@ -1,22 +1,20 @@
 """Takes a folder for one run: a new dataset, or the next run of one that matches."""
 
-import fcntl
 import os
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, BinaryIO
-from weakref import WeakSet
+from typing import Any
 
 import msgspec
 
-from rollout.dataset import manifest
+from rollout.dataset import manifest, values
 from rollout.dataset.errors import DatasetError
+from rollout.dataset.lock import Lock
 from rollout.dataset.manifest import Manifest, Run
 from rollout.dataset.parts import PartReader
 from rollout.dataset.store import FOLDERS, Store
 
-LOCK = "dataset.lock"
 #: These say how much is collected, how fast and where to. They may change from run to run.
 FREE_KEYS = (
     *("output", "collect.total_steps", "cluster.address", "cluster.cpus_per_actor"),
@@ -24,29 +22,11 @@ FREE_KEYS = (
     *("pool.step_timeout", "pool.on_failure", "pool.max_restarts", "pool.max_worker_memory"),
 )
 _UNSET = object()
-_locks: WeakSet[BinaryIO] = WeakSet()
 
 
-def _drop_inherited_locks() -> None:
-    """Or a fork that outlives a killed run would keep it from being resumed."""
-    for stream in _locks:
-        stream.close()
-
-
-os.register_at_fork(after_in_child=_drop_inherited_locks)
-
-
-def lock(folder: Path) -> BinaryIO:
-    """The kernel lets go of it when the process ends, so a crash leaves no stale lock."""
-    folder.mkdir(parents=True, exist_ok=True)
-    stream = open(folder / LOCK, "ab", buffering=0)  # noqa: SIM115
-    try:
-        fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        stream.close()
-        raise DatasetError(f"another run is writing the dataset in {folder}") from None
-    _locks.add(stream)
-    return stream
+def lock(folder: Path) -> Lock:
+    """Refuses a folder that a live writer has. One that crashed does not stand in the way."""
+    return Lock(folder)
 
 
 def begin_run(folder: Path, config: Any, resume: bool) -> Store:
@@ -79,11 +59,11 @@ def differences(stored: Any, given: Any, key: str = "") -> Iterator[tuple[str, s
     if key in FREE_KEYS:
         return
     tables: list[Any] = [{} if value is _UNSET else value for value in (stored, given)]
-    if all(isinstance(table, Mapping) for table in tables):
+    if all(isinstance(table, Mapping) for table in tables) and "$standin" not in tables[0]:
         for name in tables[0] | tables[1]:
             old, new = (table.get(name, _UNSET) for table in tables)
             yield from differences(old, new, f"{key}.{name}" if key else name)
-    elif stored != given:
+    elif not values.agree(stored, given):
         yield key, _shown(stored), _shown(given)
 
 

@@ -1,7 +1,7 @@
 """A tree of arrays as one Arrow column, and a *form* that says how to get the tree back."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rollout import fit, tree
 from rollout.dataset import values
+from rollout.dataset.stand_ins import class_name, is_named_tuple, named_tuple
 from rollout.dataset.values import Encoder
 from rollout.errors import Misfit
 from rollout.tree import Ragged, Tree
@@ -23,11 +24,15 @@ def to_arrow(data: Tree, rows: int, encode: Encoder, path: str) -> Column:
     if data is None:
         return pa.nulls(rows), {"kind": "none"}
     if isinstance(data, Mapping):
-        fields, forms = _struct(data, rows, encode, path)
-        return fields, {"kind": "dict", "keys": list(map(encode, data)), "fields": forms}
-    if isinstance(data, tuple):
+        parts = dict(data.items())  # iterating a TensorDict gives its rows
+        fields, forms = _struct(parts, rows, encode, path)
+        return fields, {"kind": "dict", "keys": list(map(encode, parts)), "fields": forms}
+    if isinstance(data, tuple) or (isinstance(data, list) and _holds_columns(data, rows)):
         fields, forms = _struct(dict(enumerate(data)), rows, encode, path)
-        return fields, {"kind": "tuple", "fields": forms}
+        form: Form = {"kind": "list" if isinstance(data, list) else "tuple", "fields": forms}
+        if is_named_tuple(data):
+            form |= {"type": class_name(data), "names": data._fields}  # type: ignore[union-attr]
+        return fields, form
     if isinstance(data, Ragged):
         try:
             offsets = fit.offsets(data.offsets, rows)
@@ -61,10 +66,12 @@ def from_arrow(column: pa.Array, form: Form) -> Tree:
     match form["kind"]:
         case "none":
             return None
-        case "dict" | "tuple":
+        case "dict" | "tuple" | "list":
             parts = [from_arrow(column.field(at), part) for at, part in enumerate(form["fields"])]
-            if form["kind"] == "tuple":
-                return tuple(parts)
+            if "names" in form:
+                return named_tuple(form["type"], form["names"], parts)
+            if form["kind"] != "dict":
+                return tuple(parts) if form["kind"] == "tuple" else parts
             return dict(zip(values.decode(form["keys"]), parts, strict=True))
         case "ragged":
             offsets = column.offsets.to_numpy().copy() if len(column) else np.zeros(1, np.int64)
@@ -82,6 +89,21 @@ def from_arrow(column: pa.Array, form: Form) -> Tree:
     else:
         flat = np.frombuffer(column.buffers()[1], dtype, len(column))
     return np.require(flat, requirements=["WRITEABLE", "ALIGNED"]).reshape(shape)
+
+
+def _holds_columns(items: list[Any], rows: int) -> bool:
+    """Whether the list nests columns, as the state `[h, c]` does, or is a column itself."""
+    lengths = set(_lengths(items))
+    return lengths == {rows} or (not lengths and (not items or len(items) != rows))
+
+
+def _lengths(data: Any) -> Iterator[int | None]:
+    if isinstance(data, Mapping | list | tuple):
+        for part in data.values() if isinstance(data, Mapping) else data:
+            yield from _lengths(part)
+    elif data is not None:
+        has_rows = isinstance(data, Ragged) or len(getattr(data, "shape", ())) > 0
+        yield len(data) if has_rows else None
 
 
 def _struct(

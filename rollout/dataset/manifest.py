@@ -12,8 +12,9 @@ from rollout.dataset.errors import DamagedFile, DatasetError
 
 NAME = "dataset.json"
 FORMAT = "rollout-dataset"
-VERSION = 1
+VERSION = 2  # is written; every earlier one is read
 PARTIAL = ".partial"  # ends the name of a file that is still growing
+_STAMP_BYTES = 128
 
 
 class File(Struct):
@@ -96,10 +97,10 @@ def read(folder: Path) -> Manifest:
         raise DatasetError(f"expected a dataset in {folder}: {path}: {error.strerror}") from error
     try:
         found = msgspec.json.decode(text, type=_Version)
-        if (found.format, found.version) != (FORMAT, VERSION):
+        if found.format != FORMAT or not 1 <= found.version <= VERSION:
             advice = "; upgrade rollout to open it" if found.version > VERSION else ""
             raise DatasetError(
-                f"{path}: expected {FORMAT!r} version {VERSION}, "
+                f"{path}: expected {FORMAT!r} version 1 to {VERSION}, "
                 f"found {found.format!r} version {found.version}{advice}"
             )
         envelope = msgspec.json.decode(text, type=_Envelope)
@@ -110,15 +111,27 @@ def read(folder: Path) -> Manifest:
         raise DamagedFile(path, f"is damaged: {error}") from error
 
 
-def write(folder: Path, manifest: Manifest) -> None:
-    """Replace it in one step, which outlasts a power cut once this returns."""
+def version(folder: Path) -> int:
+    return msgspec.json.decode((folder / NAME).read_bytes(), type=_Version).version
+
+
+def stamp(folder: Path) -> bytes:
+    """Its start, which has the checksum and so changes with the content."""
+    with open(folder / NAME, "rb") as stream:
+        return stream.read(_STAMP_BYTES)
+
+
+def write(folder: Path, manifest: Manifest) -> bytes:
+    """Replace it in one step, which outlasts a power cut once this returns. Returns its stamp."""
     content = msgspec.json.encode(manifest)
     envelope = _Envelope(FORMAT, VERSION, zlib.crc32(content), msgspec.Raw(content))
     draft = folder / (NAME + PARTIAL)
-    draft.write_bytes(msgspec.json.encode(envelope) + b"\n")
+    text = msgspec.json.encode(envelope) + b"\n"
+    draft.write_bytes(text)
     sync(draft)
     draft.replace(folder / NAME)
     sync(folder)
+    return text[:_STAMP_BYTES]
 
 
 def sync(path: Path) -> None:

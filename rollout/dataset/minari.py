@@ -1,15 +1,17 @@
 """Export to Minari, which holds whole episodes of a single agent."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import minari
+import numpy as np
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
+from minari.data_collector.callbacks import EpisodeMetadataCallback
 from minari.dataset.minari_dataset import parse_dataset_id
 from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
@@ -18,7 +20,8 @@ from minari.storage import get_dataset_path
 from rollout import tree
 from rollout.dataset.errors import DatasetError
 from rollout.dataset.reader import Dataset
-from rollout.dataset.values import StandIn, is_text
+from rollout.dataset.spaces import CustomSpace
+from rollout.dataset.values import is_text
 from rollout.transitions import Rollout
 
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
@@ -43,15 +46,17 @@ def to_minari(dataset: Dataset, dataset_id: str) -> Export:
         raise DatasetError(f"Minari holds one agent per env, found the roles {dataset.roles}")
     if not len(dataset):
         raise DatasetError(f"{dataset.path} is empty")
-    _check_space(dataset.observation_space, "obs")
-    _check_space(dataset.action_space, "action")
+    both = (
+        _space(dataset.observation_space, "obs", lambda: _observations(dataset)),
+        _space(dataset.action_space, "action", lambda: (data.action for data in dataset)),
+    )
     try:
         export = Export(get_dataset_path(dataset_id))
         if export.path.exists():
             raise DatasetError(f"the Minari dataset {dataset_id} already exists in {export.path}")
         with tempfile.TemporaryDirectory(prefix=".", dir=get_dataset_path()) as scratch:
             draft = Path(scratch, "dataset")
-            _write(dataset, dataset_id, draft, export)
+            _write(dataset, dataset_id, both, draft, export)
             if namespace is not None and namespace not in list_local_namespaces():
                 create_namespace(namespace)
             draft.rename(export.path)
@@ -60,17 +65,20 @@ def to_minari(dataset: Dataset, dataset_id: str) -> Export:
     return export
 
 
-def _write(dataset: Dataset, dataset_id: str, folder: Path, export: Export) -> None:
+def _write(dataset: Dataset, dataset_id: str, both: Any, folder: Path, export: Export) -> None:
     folder.mkdir()
-    both = dataset.observation_space, dataset.action_space
-    storage = MinariStorage.new(folder / "data", *both, _spec(dataset), jpeg_encoding=False)
+    storage = MinariStorage.new(
+        folder / "data", both[0], both[1], _spec(dataset), jpeg_encoding=False
+    )
     storage.update_metadata({"dataset_id": dataset_id, "minari_version": minari.__version__})
-    storage.update_episodes(_buffers(dataset, export))
+    metadata: list[dict[str, float]] = []
+    storage.update_episodes(_buffers(dataset, export, metadata))
     if not export.episodes:
         raise DatasetError(f"Minari holds whole episodes, and {dataset.path} has none")
+    storage.update_episode_metadata(metadata)
 
 
-def _buffers(dataset: Dataset, export: Export) -> Iterator[EpisodeBuffer]:
+def _buffers(dataset: Dataset, export: Export, metadata: list[Any]) -> Iterator[EpisodeBuffer]:
     for life in dataset.episodes():
         observations = tree.join([life.obs, life.tails.obs])
         _check_episode(life, observations)
@@ -81,26 +89,51 @@ def _buffers(dataset: Dataset, export: Export) -> Iterator[EpisodeBuffer]:
             rewards=life.reward,  # type: ignore[arg-type]
             terminations=life.terminated,  # type: ignore[arg-type]
             truncations=life.truncated,  # type: ignore[arg-type]
+            infos={},  # an episode without them cannot be printed
         )
+        metadata.append(EpisodeMetadataCallback()({"rewards": life.reward}))
         export.episodes += 1
         export.rows += len(life)
         for name in ("extras", "infos"):
             export.left_out |= {f"{name}[{key!r}]": None for key in getattr(life, name)}
 
 
-def _check_space(space: Any, path: str) -> None:
-    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            if isinstance(space, spaces.Dict) and not _is_hdf5_name(key):
-                raise DatasetError(f"Minari cannot hold the key {key!r} of {path}")
-            _check_space(part, f"{path}[{key!r}]")
-    elif not isinstance(space, spaces.Text) and not (
-        isinstance(space, _ARRAYS) and all(space.shape or ())
-    ):
-        raise DatasetError(
-            f"Minari cannot hold {path}: expected Box, Discrete, MultiDiscrete, MultiBinary, Text, "
-            f"Dict or Tuple, none empty, found {space.type if type(space) is StandIn else space}"
-        )
+def _observations(dataset: Dataset) -> Iterator[Any]:
+    return (obs for data in dataset for obs in (data.obs, data.tails.obs))
+
+
+def _space(space: Any, path: str, columns: Callable[[], Iterator[Any]]) -> Any:
+    """The space as Minari can hold it. `columns` reads all that is stored for it."""
+
+    def part(key: Any) -> Any:
+        if isinstance(space, spaces.Dict) and not _is_hdf5_name(key):
+            raise DatasetError(f"Minari cannot hold the key {key!r} of {path}")
+        return _space(space[key], f"{path}[{key!r}]", lambda: (each[key] for each in columns()))
+
+    if isinstance(space, spaces.Dict) and len(space):
+        return spaces.Dict([(key, part(key)) for key in space])
+    if isinstance(space, spaces.Tuple) and len(space):
+        return spaces.Tuple(map(part, range(len(space))))
+    if isinstance(space, spaces.Text) or (isinstance(space, _ARRAYS) and all(space.shape or ())):
+        return space
+    if isinstance(space, CustomSpace) and (text := _text_space(columns())) is not None:
+        return text
+    raise DatasetError(
+        f"Minari cannot hold {path}: expected Box, Discrete, MultiDiscrete, MultiBinary, Text, "
+        "Dict or Tuple, none empty, or a custom space of strings, "
+        f"found {space.type if isinstance(space, CustomSpace) else space}"
+    )
+
+
+def _text_space(columns: Iterator[Any]) -> spaces.Text | None:
+    """One that holds every value, if all are strings as MiniGrid's missions are."""
+    longest, characters = 1, set[str]()
+    for column in columns:
+        if not isinstance(column, np.ndarray) or not all(isinstance(row, str) for row in column):
+            return None
+        longest = max([longest, *map(len, column)])
+        characters.update(*column)
+    return spaces.Text(longest, min_length=0, charset="".join(sorted(characters)))
 
 
 def _check_episode(life: Rollout, observations: Any) -> None:

@@ -5,7 +5,23 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollout.dataset.values import StandIn
+from rollout.dataset.stand_ins import StandIn
+
+
+class CustomSpace(StandIn, spaces.Space[Any]):
+    """Stands in for a space of another class. Gymnasium's containers take nothing but spaces."""
+
+    def __init__(self, name: str) -> None:
+        StandIn.__init__(self, name, None)
+        spaces.Space.__init__(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StandIn) and (other.type, other.value) == (self.type, None)
+
+    __hash__ = StandIn.__hash__
+
+    def __repr__(self) -> str:
+        return f"StandIn({self.type!r})"
 
 
 def describe(space: Any) -> Any:
@@ -61,7 +77,7 @@ def rebuild(described: Any) -> Any:
             return spaces.Sequence(rebuild(arguments["space"]), stack=arguments["stack"])
         case "Graph":
             return spaces.Graph(rebuild(arguments["node_space"]), rebuild(arguments["edge_space"]))
-    return StandIn(arguments["name"], None)
+    return CustomSpace(arguments["name"])
 
 
 def _bound(bound: np.ndarray) -> Any:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from rollout.dataset import ipc, manifest
+from rollout.dataset.errors import DatasetError
 from rollout.dataset.manifest import PARTIAL, Block, Entry, File, Manifest, Part, Role
 from rollout.dataset.parts import PartReader
 from rollout.dataset.tables import TABLES, Snapshot
@@ -34,9 +35,11 @@ class Store:
         self._part_started = 0.0
         self._numbers: dict[tuple[str, bytes], int] = {}  # of its files, by folder and header
         self._unsynced: set[Path] = set()
+        self._stamp: bytes | None = None  # of the manifest that this store wrote last
 
     def append(self, rollouts: Sequence[tuple[Role, Snapshot]]) -> None:
         """Write past the ends of the files. Nothing counts unless all of it is written."""
+        self._check_still_ours()
         if self._part is None:
             self._numbers, self._part_started = {}, time.monotonic()
         index = File(f"index/{len(self.manifest.parts):06}.jsonl")
@@ -70,7 +73,8 @@ class Store:
         """Make what has been appended part of the dataset."""
         while self._unsynced:
             manifest.sync(self._unsynced.pop())
-        manifest.write(self.folder, self.manifest)
+        self._check_still_ours()
+        self._stamp = manifest.write(self.folder, self.manifest)
         self.committed_rows = self.manifest.rows
 
     @property
@@ -105,6 +109,11 @@ class Store:
         for folder in FOLDERS:
             for path in (self.folder / folder).rglob(f"[0-9]*{PARTIAL}"):
                 path.unlink()
+
+    def _check_still_ours(self) -> None:
+        """A writer that stood still for long may have been taken for dead on another machine."""
+        if self._stamp is not None and manifest.stamp(self.folder) != self._stamp:
+            raise DatasetError("another run has taken the dataset over")
 
     def _extend(self, file: File, data: Any) -> File:
         path = self.folder / (file.name + PARTIAL)

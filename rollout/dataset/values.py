@@ -5,8 +5,9 @@ import enum
 import math
 import reprlib
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MappingView
 from contextlib import suppress
+from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,14 @@ from gymnasium.spaces import GraphInstance
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from rollout import codecs, tree
+from rollout.dataset import standard
+from rollout.dataset.errors import DatasetError
+from rollout.dataset.stand_ins import Instance, StandIn, class_name, is_named_tuple, named_tuple
 
 MAX_DEPTH = 64
 _COLLECTIONS = {"$tuple": tuple, "$set": set, "$frozenset": frozenset}
 _repr = reprlib.Repr()
 _repr.maxother = 1000
-
-
-@dataclasses.dataclass(frozen=True)
-class StandIn:
-    """Takes the place of an object that only its own class could rebuild."""
-
-    type: str
-    #: Its fields or items if it is a dataclass, an enum or a container; otherwise its `repr`.
-    value: Any = dataclasses.field(hash=False)
 
 
 class Encoder:
@@ -36,6 +31,9 @@ class Encoder:
     def __init__(self, on_stand_in: Callable[[str], None]) -> None:
         self.on_stand_in = on_stand_in
         self._parents: list[int] = []
+        # By id, the plain objects of the value at hand, with their numbers. Each is stored once,
+        # since there may be countless paths to it.
+        self._objects: dict[int, tuple[int, Any]] = {}
 
     def __call__(self, value: Any) -> Any:
         kind = type(value)
@@ -47,6 +45,10 @@ class Encoder:
             return value if is_text(value) else {"$str": list(map(ord, value))}
         if kind is bool or value is None:
             return value
+        if not self._parents:
+            self._objects.clear()
+        if id(value) in self._objects:
+            return {"$same": self._objects[id(value)][0]}
         if id(value) in self._parents or len(self._parents) > MAX_DEPTH:
             return self._stand_in(value, "...")
         self._parents.append(id(value))
@@ -85,26 +87,71 @@ class Encoder:
             return {"$graph": list(map(self, value))}
         if kind is StandIn:
             return {"$standin": [value.type, self(value.value)]}
+        if kind is Instance:
+            return self._object(value, vars(value))
         with suppress(Exception):  # the object's own code may fail in any way
-            if codec := codecs.registered.get(_name(value).encode()):
-                return {"$codec": [_name(value), _base64(codec.encode(value))]}
-            return self._stand_in(value, self(_contents(value)))
+            return self._foreign(value)
         return self._stand_in(value, "...")
 
+    def _foreign(self, value: Any) -> Any:
+        name = class_name(value)
+        if codec := codecs.registered.get(name.encode()):
+            return {"$codec": [name, _base64(codec.encode(value))]}
+        if parts := standard.take_apart(value):
+            return {"$standard": list(map(self, parts))}
+        if is_named_tuple(value):
+            return {"$namedtuple": [name, list(value._fields), list(map(self, value))]}
+        contents = _contents(value)
+        if contents is None and (fields := _fields(value)):
+            self.on_stand_in(name)
+            return self._object(value, fields)
+        return self._stand_in(value, self(_repr.repr(value) if contents is None else contents))
+
+    def _object(self, value: Any, fields: dict[str, Any]) -> Any:
+        number = len(self._objects)
+        self._objects[id(value)] = number, value
+        pairs = [[self(name), self(field)] for name, field in fields.items()]
+        return {"$object": [class_name(value), number, pairs]}
+
     def _stand_in(self, value: Any, contents: Any) -> Any:
-        self.on_stand_in(_name(value))
-        return {"$standin": [_name(value), contents]}
+        self.on_stand_in(class_name(value))
+        return {"$standin": [class_name(value), contents]}
 
 
-def decode(coded: Any) -> Any:
-    if type(coded) is list:
-        return list(map(decode, coded))
-    if type(coded) is not dict:
+def decode(coded: Any, objects: dict[int, Instance] | None = None) -> Any:
+    """`objects` are the plain objects so far of the value that `coded` is part of."""
+    if type(coded) not in (list, dict):
         return coded
+    objects = {} if objects is None else objects
+    if type(coded) is list:
+        return [decode(item, objects) for item in coded]
     tag = next(iter(coded), "")
     if not tag.startswith("$"):
-        return {key: decode(item) for key, item in coded.items()}
-    return _DECODERS[tag](decode(coded[tag]))
+        return {key: decode(item, objects) for key, item in coded.items()}
+    if tag == "$same":
+        return objects[coded[tag]]
+    if tag == "$object":
+        name, number, fields = coded[tag]
+        instance = objects[number] = Instance(name)
+        vars(instance).update(decode(fields, objects))
+        return instance
+    return _DECODERS[tag](decode(coded[tag], objects))
+
+
+def agree(stored: Any, given: Any) -> bool:
+    """Whether two encoded values are equal, as far as the format's version kept the stored one."""
+    match stored, given:
+        case {"$standin": [name, _]}, {"$object": [other, *_]}:
+            return name == other
+        case {"$standin": [name, contents]}, {"$standard": _} | {"$namedtuple": _}:
+            items = _contents(value := decode(given))
+            kept = Encoder(lambda _: None)(_repr.repr(value) if items is None else items)
+            return name == class_name(value) and agree(contents, kept)
+        case dict(), dict():
+            return stored.keys() == given.keys() and all(agree(stored[k], given[k]) for k in stored)
+        case list(), list():
+            return len(stored) == len(given) and all(map(agree, stored, given))
+    return stored == given
 
 
 def decode_dtype(coded: Any) -> np.dtype:
@@ -124,23 +171,30 @@ def is_text(value: Any) -> bool:
 
 
 def _contents(value: Any) -> Any:
+    """What a `StandIn` keeps of a container, an enum, a dataclass or a tensor; else None."""
     if isinstance(value, enum.Enum):
         return {"name": value.name, "value": value.value}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+    if is_named_tuple(value):
         return value._asdict()
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, list | tuple | set | frozenset):
-        return list(value)
+    if isinstance(value, list | tuple | set | frozenset | MappingView):
+        return list(value)  # type: ignore[arg-type]
     if hasattr(value, "__array__") and not (array := np.asarray(value)).dtype.hasobject:
         return array
-    return _repr.repr(value)
+    return None
 
 
-def _name(value: Any) -> str:
-    return f"{type(value).__module__}.{type(value).__name__}"
+def _fields(value: Any) -> dict[str, Any]:
+    """Those in its `__dict__` and slots. A class that is written in C has state that they miss."""
+    members = [item for base in type(value).__mro__[:-1] for item in vars(base).items()]
+    if any(name == "__new__" and type(new) is BuiltinFunctionType for name, new in members):
+        return {}
+    slots = [name for name, member in members if type(member) is MemberDescriptorType]
+    filled = {name: getattr(value, name) for name in slots if hasattr(value, name)}
+    return filled | getattr(value, "__dict__", {})
 
 
 def _base64(data: bytes) -> str:
@@ -148,7 +202,9 @@ def _base64(data: bytes) -> str:
 
 
 def _array(descr: Any, shape: list[int], data: str) -> np.ndarray:
-    return np.ndarray(shape, descr_to_dtype(descr), bytearray(b64decode(data)))
+    if (dtype := descr_to_dtype(descr)).hasobject:  # whose bytes NumPy would follow as pointers
+        raise DatasetError(f"expected the bytes of an array without objects, found {dtype}")
+    return np.ndarray(shape, dtype, bytearray(b64decode(data)))
 
 
 def _registered(name: str, data: str) -> Any:
@@ -169,6 +225,8 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$scalar": lambda parts: np.asarray(parts[1], descr_to_dtype(parts[0]))[()],
     "$ragged": lambda parts: tree.Ragged(*parts),
     "$graph": lambda parts: GraphInstance(*parts),
+    "$standard": lambda parts: standard.build(*parts),
+    "$namedtuple": lambda parts: named_tuple(*parts),
     "$standin": lambda parts: StandIn(*parts),
     "$codec": lambda parts: _registered(*parts),
 }

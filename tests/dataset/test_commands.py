@@ -142,6 +142,23 @@ def test_from_a_config_to_minari_on_the_command_line(tmp_path):
     assert exported.recover_environment().spec.id == "CartPole-v1"
 
 
+def test_minigrid_exports_without_jax_and_its_episodes_print(tmp_path):
+    config = 'env.id = "minigrid:MiniGrid-Fetch-5x5-N2-v0"\npool.num_envs = 2\nseed = 0\n'
+    (tmp_path / "run.toml").write_text(config + 'collect.total_steps = 400\noutput.path = "data"')
+    program = "import sys; sys.modules['jax'] = None; import rollout.__main__"
+    for command in ("collect run.toml", "inspect data", "export data --minari a-v0"):
+        subprocess.run([sys.executable, "-c", program, *command.split()], cwd=tmp_path, check=True)
+    exported, lives = minari.load_dataset("a-v0"), list(rollout.load(tmp_path / "data").episodes())
+    metadata = exported.storage.get_episode_metadata(range(len(lives)))
+    assert len({life.obs["mission"][0] for life in lives}) > 1
+    for episode, stats, life in zip(exported, metadata, lives, strict=True):
+        assert f"total_steps={len(life)}" in repr(episode)
+        assert episode.observations["mission"][1:] == life.next_obs["mission"].tolist()
+        assert episode.observations["mission"][0] in exported.observation_space["mission"]
+        for name in ("sum", "mean", "std", "min", "max"):
+            assert stats[f"rewards_{name}"] == getattr(life.reward, name)()
+
+
 TEXTS = tree.objects(["a", "\0", "b"])
 
 

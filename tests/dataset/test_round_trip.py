@@ -259,6 +259,10 @@ class Point:
     x: float
 
 
+class Scores(collections.OrderedDict):
+    pass
+
+
 class Rude:
     def __array__(self):
         raise RuntimeError
@@ -272,8 +276,8 @@ class Homesick:
 def test_odd_info_values_become_stand_ins_and_are_reported_once(tmp_path):
     loop = [1]
     loop.append(loop)
-    odd = {"n": 1, "c": Colour.RED, "p": [Point(0.5)], "o": collections.OrderedDict(a=1)}
-    odd |= {"range": range(3), "rude": Rude(), "loop": loop}
+    odd = {"n": 1, "c": Colour.RED, "p": [Point(0.5)], "o": Scores(a=1)}
+    odd |= {"error": KeyError(3), "rude": Rude(), "loop": loop}
     data = numbered(1, final_infos=Infos.of([odd]), infos={"p": tree.objects([Point(1)] * 3)})
     with pytest.warns(DatasetWarning) as caught:
         store(tmp_path, [data, data])
@@ -286,8 +290,8 @@ def test_odd_info_values_become_stand_ins_and_are_reported_once(tmp_path):
         "n": 1,
         "c": StandIn(f"{__name__}.Colour", {"name": "RED", "value": 1}),
         "p": [StandIn(f"{__name__}.Point", {"x": 0.5})],
-        "o": StandIn("collections.OrderedDict", {"a": 1}),
-        "range": StandIn("builtins.range", "range(0, 3)"),
+        "o": StandIn(f"{__name__}.Scores", {"a": 1}),
+        "error": StandIn("builtins.KeyError", "KeyError(3)"),
         "rude": StandIn(f"{__name__}.Rude", "..."),
     }
     store(tmp_path / "copy", [found])

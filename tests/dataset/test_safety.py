@@ -153,7 +153,7 @@ def test_data_is_synced_before_the_manifest_lists_it(tmp_path, monkeypatch):
             assert synced[path.stat().st_ino] >= file.size
             assert path.parent.stat().st_ino in synced
             checked.append(path)
-        write(folder, contents)
+        return write(folder, contents)
 
     monkeypatch.setattr(os, "fsync", note)
     monkeypatch.setattr(manifest, "write", check)
@@ -317,9 +317,9 @@ def test_a_lost_file_is_named_at_once_and_the_rest_can_be_read(tmp_path, folder,
 
 
 def test_a_newer_version_is_refused(tmp_path):
-    (tmp_path / "dataset.json").write_text(json.dumps({"format": "rollout-dataset", "version": 2}))
+    (tmp_path / "dataset.json").write_text(json.dumps({"format": "rollout-dataset", "version": 3}))
     for opening in (rollout.load, lambda path: Writer(path, resume=True)):
-        with pytest.raises(DatasetError, match=r"version 1, found .* version 2; upgrade rollout"):
+        with pytest.raises(DatasetError, match=r"1 to 2, found .* version 3; upgrade rollout"):
             opening(tmp_path)
 
 

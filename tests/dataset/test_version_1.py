@@ -1,22 +1,28 @@
-"""The fixture was written by format version 1, and must stay readable. Never write it again.
+"""The fixtures were written by format version 1, and must stay readable. Never write them again.
 
-Its first run has two writes; its second has one, and was killed.
+The first run of `dataset-v1` has two writes; its second has one, and was killed.
 """
 
 import shutil
+from argparse import Namespace
+from collections import OrderedDict
+from datetime import date
 from pathlib import Path
 
 import numpy as np
 import polars
 import pyarrow as pa
+import pytest
 from gymnasium import spaces
 
 import rollout
 from rollout import Ragged, tree
-from rollout.dataset import StandIn, Writer
+from rollout.cli import main
+from rollout.dataset import DatasetError, StandIn, Writer, manifest
 from tests.dataset.common import assert_same
 
 PATH = Path(__file__).parents[1] / "fixtures" / "dataset-v1"
+MINIGRID = PATH.with_name("dataset-v1-minigrid")
 CONFIG = {"seed": 5, "env": {"factory": "game:make"}}
 
 
@@ -106,3 +112,38 @@ def test_it_can_be_resumed(tmp_path):
         writer.write(list(old)[2], old.observation_space, old.action_space)
     assert (writer.run_number, writer.rows) == (2, 6)
     assert polars.read_ipc(copy / "steps/role=prey/*.arrow")["life"].to_list() == [101, 201, 201]
+    assert (manifest.version(PATH), manifest.version(copy)) == (1, 2)
+    assert_same(list(rollout.load(copy))[:3], list(old))
+
+
+def test_a_custom_space_inside_a_dict(capsys):
+    dataset = rollout.load(MINIGRID)
+    assert dataset.observation_space == spaces.Dict(
+        direction=spaces.Discrete(4),
+        image=spaces.Box(0, 255, (7, 7, 3), np.uint8),
+        mission=dataset.observation_space["mission"],
+    )
+    mission = dataset.observation_space["mission"]
+    assert mission == StandIn("minigrid.core.mission.MissionSpace", None)
+    (life,) = dataset.episodes()
+    assert life.next_obs["mission"].tolist() == ["get to the green goal square"] * 5
+    assert life.action.tolist() == [2, 2, 1, 2, 2]
+    assert main(["inspect", str(MINIGRID)]) == 0
+    said = capsys.readouterr().out
+    assert "format version 1" in said and "MissionSpace" in said
+
+
+def test_a_config_that_was_stored_with_stand_ins_still_resumes(tmp_path):
+    copy = shutil.copytree(MINIGRID, tmp_path / "copy")
+    config = {
+        "logs": [Path("logs")],
+        "day": date(2020, 1, 2),
+        "sizes": OrderedDict(a=1),
+        "arguments": Namespace(rate=0.5),
+    }
+    assert rollout.load(copy).config["day"] == StandIn("datetime.date", repr(config["day"]))
+    for key, other in ("logs", [Path("x")]), ("day", date(2020, 1, 3)), ("sizes", OrderedDict(a=2)):
+        with pytest.raises(DatasetError, match=f"different {key}"):
+            Writer(copy, config | {key: other}, resume=True)
+    with Writer(copy, config, resume=True) as writer:
+        assert writer.run_number == 1
