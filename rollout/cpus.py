@@ -13,22 +13,25 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 def cgroup_folders(root: Path) -> Iterator[Path]:
     """Those of this process's cgroups and of their ancestors, whose limits hold for it too."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         group = Path(path.lstrip("/"))
         for ancestor in (group, *group.parents):
-            yield root / "sys/fs/cgroup" / controllers / ancestor
+            # Controllers that share a folder have a link each, and may be listed in another order.
+            for name in {controllers, *controllers.split(",")}:
+                yield root / "sys/fs/cgroup" / name / ancestor
 
 
 def _quotas(root: Path) -> Iterator[float]:
     for folder in cgroup_folders(root):
-        version_1 = _read(folder / "cpu.cfs_quota_us") + _read(folder / "cpu.cfs_period_us")
-        match (_read(folder / "cpu.max") or version_1).split():
-            case [quota, period] if quota.isdigit():
+        version_1 = " ".join(read(folder / f"cpu.cfs_{name}_us") for name in ("quota", "period"))
+        match (read(folder / "cpu.max") or version_1).split():
+            case [quota, period] if quota.isdigit() and int(quota) and int(period):
                 yield int(quota) / int(period)
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
+    """Empty if it cannot be read, since kernels differ in which of these files they have."""
     try:
         return path.read_text()
     except OSError:

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from rollout.cpus import cgroup_folders, usable_cpus
+from rollout.cpus import cgroup_folders, read, usable_cpus
 from rollout.pool import Pool
 
 _HEADROOM = 2  # envs grow after their first reset, and the learner needs memory too
 _CGROUP_FILES = ("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")
+_CACHES = "active_file", "inactive_file"
 
 
 def affordable_workers(pool: Pool) -> int:
     """How many more like its first worker fit the CPUs and the free memory."""
     each = _HEADROOM * pool.stats()["workers"][0]["memory_bytes"]
-    return max(0, min(usable_cpus() - pool.num_workers, free_memory() // each))
+    return max(0, min(usable_cpus() - pool.num_workers, free_memory() // max(each, 1)))
 
 
 def free_memory(root: Path = Path("/")) -> int:
@@ -24,12 +25,13 @@ def free_memory(root: Path = Path("/")) -> int:
 
 def _cgroup_leftovers(root: Path) -> Iterator[int]:
     for folder in cgroup_folders(root):
+        lines = map(str.split, read(folder / "memory.stat").splitlines())  # gVisor has none
+        stats = {name: int(number) for name, number in lines}
+        # Usage includes cached files, which the kernel drops when it needs the room. In version 1,
+        # only the totals count those of the groups below, as usage does.
+        cached = sum(stats.get(f"total_{name}", stats.get(name, 0)) for name in _CACHES)
         for limit, usage in _CGROUP_FILES:
-            if (folder / limit).exists() and (most := (folder / limit).read_text()) != "max\n":
-                # Usage includes cached files, which the kernel drops when it needs the room.
-                yield int(most) - int((folder / usage).read_text()) + _cached(folder)
-
-
-def _cached(folder: Path) -> int:
-    stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-    return int(stats["active_file"]) + int(stats["inactive_file"])
+            if (most := read(folder / limit).strip()).isdigit():
+                # Version 1 also tells of limits further up, which a container cannot see.
+                room = min(int(most), stats.get("hierarchical_memory_limit", int(most)))
+                yield room - max(int(read(folder / usage) or 0) - cached, 0)
