@@ -122,9 +122,9 @@ def test_a_users_mistake_gets_a_message_and_status_2(words, settings, message):
 ODD = "a\x1b[2J\x9b\r\u202eb"
 UNRULY = f"""
 import warnings
-from mpe2 import simple_spread_v3
-spread = simple_spread_v3.parallel_env
-def roles(*_): return {ODD!r}
+from mpe2 import simple_adversary_v3
+match = simple_adversary_v3.parallel_env
+def roles(_, agent): return {ODD!r} + agent
 def failing(*_):
     warnings.warn({ODD!r})
     raise BrokenPipeError({ODD!r})
@@ -139,7 +139,7 @@ def failing(*_):
         ([f"--{ODD}"], 2, 1),
         (["--set", "env.factory=unruly:failing"], 1, 1),
         (["--set", "policy.factory=unruly:failing"], 1, 2),
-        (["--set", "env.factory=unruly:spread", "--set", "pool.roles=unruly:roles"], 0, 2),
+        (["--set", "env.factory=unruly:match", "--set", "pool.roles=unruly:roles"], 0, 2),
     ],
 )
 def test_control_characters_are_spelt_out(tmp_path, words, status, times):
