@@ -13,12 +13,12 @@ from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
 import rollout
 from rollout.adapters import capacity
-from rollout.adapters.sb3 import VecEnv
+from rollout.adapters.sb3 import VecEnv, skip_padding
 from tests.adapter_envs import Duel, Lineups, Teams, Troubled, assert_same
 
 
 def build(env_fns, num_workers=0, **keywords):
-    return closing(VecEnv(env_fns, num_workers=num_workers, **keywords))
+    return closing(VecEnv(env_fns, num_workers=num_workers, padding=True, **keywords))
 
 
 BLANK = {"who": np.zeros(2, np.uint8)}
@@ -144,6 +144,7 @@ def test_ppo_trains_on_matches(env_fn, length):
     torch.set_num_threads(1)
     with closing(VecNormalize(VecMonitor(VecEnv(env_fn, num_instances=2)))) as envs:
         model = PPO("MlpPolicy", envs, n_steps=16, batch_size=16, n_epochs=1, seed=0)
+        skip_padding(model)
         before = model.policy.parameters_to_vector()
         after = model.learn(32 * envs.num_envs).policy.parameters_to_vector()
     assert np.isfinite(after).all()

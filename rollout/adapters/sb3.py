@@ -16,11 +16,14 @@ from rollout import attributes
 from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.capacity import affordable_workers
 from rollout.adapters.lockstep import own_errors
+from rollout.adapters.sb3_padding import AgentRolloutBuffer, VecMonitor, VecNormalize, skip_padding
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
 from rollout.arguments import count
 from rollout.errors import UsageError
 from rollout.pool import Pool
 from rollout.settings import MAX_ENVS
+
+__all__ = ["AgentRolloutBuffer", "VecEnv", "VecMonitor", "VecNormalize", "skip_padding"]
 
 Factory = Callable[[], Any]
 Indices = base_vec_env.VecEnvIndices
@@ -37,6 +40,8 @@ class VecEnv(SubprocVecEnv):
         wait_time: Seconds between building one env and the next.
         max_agents: The slots of every match, or of each. By default what the match declares, or
             else the agents of its first episode.
+        padding: With True, rows without an agent are stepped even for a caller who has not called
+            `skip_padding`.
     """
 
     def __init__(
@@ -48,8 +53,11 @@ class VecEnv(SubprocVecEnv):
         num_instances: int | Literal["auto"] | None = None,
         wait_time: float | None = None,
         max_agents: int | Sequence[int] | None = None,
+        padding: bool = False,
     ) -> None:
         multiprocessing.get_context(start_method)  # only to refuse an unknown one
+        if not isinstance(padding, bool):
+            raise TypeError(f"expected padding to be True or False, found {padding!r}")
         self.waiting = self.closed = self._started = False
         self._asked: Callable[[], list[Any]] | None = None
         self._pool = pool = _start_pool(env_fns, num_instances, num_workers, wait_time)
@@ -60,7 +68,7 @@ class VecEnv(SubprocVecEnv):
                     raise ValueError("max_agents is for matches, found envs with one agent")
                 if num_instances == "auto" and (more := affordable_workers(pool)):
                     pool.add_workers(more)
-                self._rows = AgentRows(pool, max_agents) if is_match else EnvRows(pool)
+                self._rows = AgentRows(pool, max_agents, padding) if is_match else EnvRows(pool)
             self.num_instances = pool.num_envs
             base_vec_env.VecEnv.__init__(self, len(self._rows.env_ids), *self._rows.spaces)
         except BaseException:

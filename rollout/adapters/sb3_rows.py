@@ -1,5 +1,6 @@
 """Between a pool's batches and SB3's fixed rows: one for each env, or for each agent slot."""
 
+import warnings
 from collections.abc import Sequence
 from copy import copy
 from operator import attrgetter
@@ -12,15 +13,30 @@ from rollout import tree
 from rollout.adapters import lockstep_jobs
 from rollout.arguments import count
 from rollout.batch import Batch, Outcomes
-from rollout.errors import UsageError
+from rollout.errors import StallWarning, UsageError
 from rollout.pool import Pool
 
 Info = dict[str, Any]
 Step = tuple[Any, np.ndarray, np.ndarray, list[Info]]
 
+_MOST_EMPTY_EPISODES = 100
+
+
+class PaddingInfo(dict[str, Any]):
+    """It takes no "episode", which SB3's `VecMonitor` adds to a copy for each row that is done."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if key != "episode":
+            super().__setitem__(key, value)
+
+    def copy(self) -> "PaddingInfo":
+        return PaddingInfo(self)
+
 
 class EnvRows:
     """Gymnasium envs, whose rows are the pool's own."""
+
+    padding_expected = False  # as for matches, and without effect
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
@@ -58,8 +74,10 @@ class AgentRows:
     an agent's first observation for the successor of padding.
     """
 
-    def __init__(self, pool: Pool, max_agents: Any) -> None:
+    def __init__(self, pool: Pool, max_agents: Any, padding: bool) -> None:
         self._pool = pool
+        self._padding = padding
+        self.padding_expected = False  # set for the next step, by a buffer that leaves it out
         fielded = np.bincount(pool.recv(wait_all=True).env_id, minlength=pool.num_envs)
         if max_agents is None:
             self._sizes = np.maximum(fielded, pool.apply(lockstep_jobs.most_agents))
@@ -70,6 +88,7 @@ class AgentRows:
         self.spaces = pool.observation_space, pool.action_space
         self.env_ids = np.repeat(np.arange(pool.num_envs), self._sizes)
         self.active = np.zeros(len(self.env_ids), bool)
+        self._empty_episodes = np.zeros(len(self.env_ids), int)  # -1 once a row has had a life
         self._acting = np.empty(0, int)  # in the pool's order, which is not always ascending
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[Any]) -> None:
@@ -89,6 +108,15 @@ class AgentRows:
         if len(actions) != len(self.env_ids):
             raise ValueError(
                 f"expected an action for each of {len(self.env_ids)} rows, found {len(actions)}"
+            )
+        expected, self.padding_expected = self.padding_expected, False
+        if len(self._acting) < len(self.env_ids) and not (expected or self._padding):
+            row = self.active.argmin()
+            raise UsageError(
+                f"row {row} is padding, since match {self.env_ids[row]} has no agent for it, and "
+                "SB3 would take it for experience. Call rollout.adapters.sb3.skip_padding(model) "
+                "before learn(): it gives the model an AgentRolloutBuffer, which leaves padding "
+                "out. To evaluate, or to handle padding yourself, pass padding=True to VecEnv"
             )
         if isinstance(actions, np.ndarray) and actions.dtype != object:
             self._pool.send(actions[self._acting])
@@ -112,7 +140,7 @@ class AgentRows:
             final = tree.take(outcomes.next_obs, row)
             infos[acted[row]]["terminal_observation"] = tree.map_leaves(copy, final)
         for row in np.flatnonzero(~was_active).tolist():
-            infos[row] = {"TimeLimit.truncated": False, "padded": True}
+            infos[row] = PaddingInfo({"TimeLimit.truncated": False, "padded": True})
             if dones[row]:
                 blank = tree.map_leaves(lambda leaf: np.zeros_like(leaf[:1])[0], observations)
                 infos[row]["terminal_observation"] = blank
@@ -121,7 +149,20 @@ class AgentRows:
                 reset_infos[row] = {"padded": True}
             (born,) = batch.first.nonzero()
             _place(reset_infos, self._acting[born], batch.infos.take(born))
+            if self._padding:
+                self._watch_empty_rows(dones & was_active, match_over)
         return observations, self._padded(outcomes.reward.astype(np.float32), acted), dones, infos
+
+    def _watch_empty_rows(self, lived: np.ndarray, match_over: np.ndarray) -> None:
+        self._empty_episodes[lived] = -1
+        empty = match_over[self.env_ids] & (self._empty_episodes >= 0)
+        self._empty_episodes += empty
+        if (overdue := empty & (self._empty_episodes == _MOST_EMPTY_EPISODES)).any():
+            message = (
+                f"row {overdue.argmax()} has had no agent in {_MOST_EMPTY_EPISODES} episodes, and "
+                "SB3's evaluate_policy waits for every row; pass a smaller max_agents"
+            )
+            warnings.warn(message, StallWarning, stacklevel=1)
 
     def _observe(self, batch: Batch) -> Any:
         self._acting = rows = self._rows_of(batch)
