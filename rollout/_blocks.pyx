@@ -7,29 +7,20 @@ NumPy calls it with the GIL held.
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_New
-from libc.stdint cimport uint8_t
 from libc.stdlib cimport calloc, free, llabs, realloc
 from libc.string cimport strcpy
 
+from rollout._pages cimport (
+    PyDataMem_Handler,
+    PyDataMem_SetHandler,
+    PyDataMemAllocator,
+    in_use,
+    keep_spare_pages,
+)
 from rollout._sys cimport block_size, offer_pages, prefer_huge_pages
 from rollout._values cimport new_array
 
 cnp.import_array()
-
-cdef extern from "numpy/arrayobject.h":
-    ctypedef struct PyDataMemAllocator:
-        void* ctx
-        void* (*malloc)(void*, size_t) noexcept
-        void* (*calloc)(void*, size_t, size_t) noexcept
-        void* (*realloc)(void*, void*, size_t) noexcept
-        void (*free)(void*, void*, size_t) noexcept
-
-    ctypedef struct PyDataMem_Handler:
-        char name[127]
-        uint8_t version
-        PyDataMemAllocator allocator
-
-    object PyDataMem_SetHandler(object handler)
 
 
 cdef enum:
@@ -45,13 +36,14 @@ def keep_spares(bint wanted):
     """Turned off, it frees those that there are."""
     global keeping, spare_count
     keeping = wanted
+    keep_spare_pages(wanted)
     while spare_count and not wanted:
         spare_count -= 1
         free(spares[spare_count])
 
 
 cdef cnp.ndarray new_column(int ndim, cnp.npy_intp* shape, int type_number, size_t size):
-    if size < LARGE:
+    if size < LARGE or in_use():
         return new_array(ndim, shape, type_number)
     usual = PyDataMem_SetHandler(capsule)
     try:

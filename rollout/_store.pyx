@@ -14,6 +14,8 @@ from rollout._values cimport new_array
 
 import numpy as np
 
+from rollout._pages import copy_on_write
+
 cnp.import_array()
 
 
@@ -58,7 +60,8 @@ cdef class Store:
     cdef readonly dict object_rewards  # by step, still encoded
 
     def __cinit__(self, Layout layout not None, Py_ssize_t expected_steps, Py_ssize_t lives):
-        self.observations = layout.column(expected_steps)
+        with copy_on_write():
+            self.observations = layout.column(expected_steps)
         self.tail_observations = layout.column(lives)
         self.steps, self.tails, self.latest = Buffer(), Buffer(), Buffer()
         self.tail_infos, self.tail_names, self.object_rewards = [], [], {}

@@ -56,7 +56,7 @@ class Infos(Sequence[dict[str, Any]]):
         return f"Infos({self._dicts!r})"
 
     def take(self, rows: Any) -> "Infos":
-        return Infos([self.blobs[row] for row in np.arange(len(self.blobs))[rows].tolist()])
+        return Infos([self.blobs[row] for row in tree.row_numbers(rows, len(self)).tolist()])
 
     def values(self, key: str, default: Any = REQUIRED) -> list[Any]:
         """One key's value in each row, exactly as the env gave it."""

@@ -117,9 +117,14 @@ class Collector:
             finally:
                 evaluation.release()
                 if self._exchange.refusal is None:
-                    self.pool.reset()
+                    self._feed.reset_for_training(seed)
             self._settle(deferral)
         return self._episodes(evaluation)
+
+    def _skip_evaluation(self, seed: Seed) -> None:
+        """Leave the envs as `evaluate` leaves those that get none of its episodes."""
+        self.pool.reset(seed=seed)
+        self._feed.reset_for_training(seed)
 
     def _evaluate(self, deferral: Deferral, evaluation: Evaluation, watch: Any) -> None:
         self._settle(deferral)
@@ -192,9 +197,7 @@ class Collector:
             if not (rows := len(batch._rows)):
                 continue
             player = self._player(number)
-            if (policy := self._policies.get(player.role)) is None:
-                found = list(self._policies)
-                raise UsageError(f"expected a policy for role {player.role!r}, found {found}")
+            policy = player.policy_in(self._policies)
             if self._recording and player.recorder is None and self._records(player.role):
                 player.record(self._info_keys, rows, self._expected_steps)
             act = player.decide(policy, batch, deferral)
@@ -213,7 +216,7 @@ class Collector:
                 player = self._player(number)
                 if self._records(player.role):
                     recorder = player.recorder or player.record(self._info_keys, 0, 0)
-                    rollouts[player.role] = recorder.finish(living)
+                    rollouts[player.role] = recorder.finish(living, self._feed.origin)
         finally:
             self._stop_recording()
         self._finished = self._result(rollouts)

@@ -9,6 +9,7 @@ from rollout.batch import Batch
 from rollout.errors import UsageError
 from rollout.interrupts import Deferral
 from rollout.pool import Pool
+from rollout.seeds import Seed
 
 NO_HORIZON = 2**63 - 1
 _HEED_SECONDS = 0.1
@@ -20,6 +21,8 @@ class Feed:
             raise UsageError("a Collector needs a pool with autoreset=True")
         self.exchange = pool._exchange
         self._pool = pool
+        self._seeds = pool._crew.settings.seeds
+        self.origin = self._seeds.origin
 
     @property
     def roles(self) -> list[Any]:
@@ -36,6 +39,10 @@ class Feed:
 
     def start(self) -> None:
         self._pool._roster.start()
+
+    def reset_for_training(self, evaluation_seed: Seed) -> None:
+        """Generators that an evaluation has seeded would give the same episodes after each one."""
+        self._pool.reset(seed=None if evaluation_seed is None else self._seeds.spawn())
 
     def waiting(self) -> list[Batch]:
         """The envs that wait for an action: a batch for each role, in the order of `roles`."""

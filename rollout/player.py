@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 from rollout._layout import Layout
 from rollout.batch import Batch
 from rollout.columns import snapshot
-from rollout.errors import Misfit
+from rollout.containers import restored
+from rollout.errors import Misfit, UsageError
 from rollout.interrupts import Deferral
 from rollout.recorder import Recorder
 from rollout.recurrent import States
@@ -32,14 +34,27 @@ class Player:
         self.recorder: Recorder | None = None  # during a call that stores this role
         self._layouts = observations, actions
         self._states = States()
+        self._owner: Any = None  # the policy whose states those are
 
     def record(self, info_keys: Mapping[str, Any], lives: int, expected_steps: int) -> Recorder:
         self.recorder = Recorder(self._layouts, self._states, info_keys, lives, expected_steps)
         return self.recorder
 
+    def policy_in(self, policies: Mapping[Any, Policy]) -> Policy:
+        """This role's. If it is a new one, it starts with no state."""
+        if (policy := policies.get(self.role)) is None:
+            raise UsageError(f"expected a policy for role {self.role!r}, found {list(policies)}")
+        if policy is not self._owner:
+            # A mapping that makes a function at each lookup is one policy until it is replaced.
+            owner = policy if _identical(policy, policies[self.role]) else policies
+            if not _identical(owner, self._owner):
+                self._states.forget()
+            self._owner = owner
+        return policy
+
     def decide(self, policy: Policy, batch: Batch, deferral: Deferral) -> Act:
         if self._states.arrays is not None:
-            batch.state = self._states.read(batch._rows)
+            batch.state = restored(self._states.containers, self._states.read(batch._rows))
         try:
             deferral.open = True
             deferral.check()
@@ -64,14 +79,19 @@ class Player:
             path = "actions" if self.role is None else f"actions[{self.role!r}]"
             raise misfit.within(path) from None
         if state is not None:
-            state = snapshot(state, rows, "state")
-            self._states.check(state)
+            returned, state = state, snapshot(state, rows, "state", is_state=True)
+            self._states.check(state, returned)
         elif self._states.arrays is not None:
             state = self._states.read(batch._rows)
         if self.recorder is not None:
             if extras is not None and not isinstance(extras, (dict, Mapping)):
                 raise TypeError(f"expected extras to be a dict, found {type(extras).__name__}")
             action = snapshot(action, rows, "actions")
-            extras = snapshot(extras, rows, "extras") if extras else {}
+            extras = snapshot(extras, rows, "extras") if extras is not None else {}
             self.recorder.check(extras)
         return Act(action, extras, state)
+
+
+def _identical(one: Any, other: Any) -> bool:
+    """`agent.act` is a new object each time it is written."""
+    return one is other or (isinstance(one, MethodType) and one == other)

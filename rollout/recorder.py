@@ -1,5 +1,6 @@
 """Builds one role's `Rollout` from the batches of a call."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,12 +13,14 @@ from rollout._store import Store, permute
 from rollout._values import load, pick, place_of
 from rollout.batch import REQUIRED, Batch, Infos
 from rollout.columns import form
+from rollout.containers import Containers
+from rollout.ends import Episodes, Tails
 from rollout.errors import AbsentInfo, Misfit, UsageError
-from rollout.recurrent import States, zero_padded
-from rollout.transitions import Episodes, Rollout, Tails
+from rollout.recurrent import States, join_states
+from rollout.transitions import Rollout
 from rollout.tree import Tree
 
-_MOST_RESERVED_BYTES = 2**32  # beyond that, the observations grow as they come
+_MOST_RESERVED_BYTES = 2**32
 
 
 class Recorder:
@@ -29,8 +32,10 @@ class Recorder:
         lives: int,
         expected_steps: int,
     ) -> None:
-        most_rows = _MOST_RESERVED_BYTES // max(layouts[0].least_bytes, 64)
-        self.store = Store(layouts[0], min(lives * expected_steps, most_rows), lives)
+        rows = lives * expected_steps
+        if rows * max(layouts[0].least_bytes, 64) > _MOST_RESERVED_BYTES:
+            rows = lives  # the call may be meant to be interrupted, so they grow as they come
+        self.store = Store(layouts[0], rows, lives)
         self._action_layout = layouts[1]
         self._states = states
         self._info_keys = info_keys
@@ -38,8 +43,10 @@ class Recorder:
         self._actions: list[Tree] = []
         self._extras: list[Tree] = []
         self._extras_form: Any = None
-        self._tail_states: list[Tree] = []
+        self._tail_states: list[tuple[int, Tree]] = []
+        self._containers: Containers = None
         self._tails_seen = 0
+        self._pid = os.getpid()
 
     def check(self, extras: Tree) -> None:
         found = form(extras) if extras else {}
@@ -66,7 +73,9 @@ class Recorder:
             self._keep_tail_states()
         return trouble
 
-    def finish(self, living: Rows) -> Rollout:
+    def finish(self, living: Rows, origin: int) -> Rollout:
+        if os.getpid() != self._pid:  # a forked child would sort its parent's observations
+            raise UsageError("the rows belong to the process that collected them")
         store = self.store
         store.close(living, False)
         self._keep_tail_states()
@@ -86,7 +95,8 @@ class Recorder:
 
         observations, tail_observations = store.finish()
         names = tree.objects(load(name) if name else 0 for name in store.tail_names)
-        tails = Tails(None, self._tail_state(), Infos(store.tail_infos), names)[tail_of[last]]
+        state, lost = join_states(self._tail_states)
+        tails = Tails(None, state, Infos(store.tail_infos), names, origin, lost)[tail_of[last]]
         tails.obs = _reordered(tail_observations, tail_of[last], len(last))
         ends = store.tail_table()
         ended = ends["ended"][tail_of[last]] > 0
@@ -104,6 +114,7 @@ class Recorder:
             extras=tree.take(tree.join(self._extras or [{}]), order),
             infos={key: _info_column(found, outcome_of) for key, found in self._infos.items()},
             ends=(tails, episodes),
+            containers=self._containers,
         )
 
     def _add_infos(self, outcomes: Rows) -> Exception | None:
@@ -124,21 +135,18 @@ class Recorder:
 
     def _keep_tail_states(self) -> None:
         """Copy them now, since the seat's next life writes over them."""
+        state, count = None, self.store.tail_count - self._tails_seen
         if self._states.arrays is not None:
-            places = self.store.tail_places(self._states.places, self._tails_seen)
-            self._tail_states.append(self._states.at(places))
-        self._tails_seen = self.store.tail_count
-
-    def _tail_state(self) -> Tree:
-        if not self._tail_states:
-            return None
-        count = self.store.tail_count  # the first may be from before the policy had a state
-        state = tree.join(self._tail_states)
-        return tree.map_leaves(lambda leaf: zero_padded(leaf, count - len(leaf), 0), state)
+            state = self._states.at(self.store.tail_places(self._states.places, self._tails_seen))
+            if count or not self._tail_states:
+                self._containers = self._states.containers
+        self._tail_states.append((count, state))
+        self._tails_seen += count
 
 
 def _info_column(values: list[Any], rows: np.ndarray) -> np.ndarray:
-    return tree.column(tree.objects(values)[rows].tolist())
+    # Detached, since a default is one object for all rows and rollouts.
+    return tree.detached(tree.column(tree.objects(values)[rows].tolist()))
 
 
 def _reordered(observations: Tree, order: np.ndarray, rows: int) -> Tree:

@@ -1,5 +1,6 @@
 """Seeds and life ids, derived from (seed, env id, restart count)."""
 
+import os
 import random
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,14 @@ class Seeds:
             entropy = _checked(seed)
         self._root = np.random.SeedSequence(entropy).generate_state(4)
         self._bases: dict[int, list[int]] = {}
+        self._spawned = 0
+        #: Tells this pool's lives from those of another pool with the same seed.
+        self.origin = int.from_bytes(os.urandom(8), "little") >> 1
+
+    def spawn(self) -> np.random.SeedSequence:
+        """A seed for all envs that has not been used before."""
+        self._spawned += 1
+        return np.random.SeedSequence(self._root, spawn_key=[0, self._spawned])
 
     def for_env(self, env_id: int, restarts: int = 0) -> int | None:
         if not restarts and env_id in self._given:
@@ -44,7 +53,7 @@ class Seeds:
         return (self._base(restarts)[1] + first_env_id * _STRIDE) % 2**32
 
     def first_life(self, env_id: int, restarts: int) -> int:
-        """Lives count up from here. The random start keeps apart those of different runs."""
+        """Lives count up from here. The start differs with the seed and at each restart."""
         return (self._base(restarts)[2] + env_id * _LIVES_PER_ENV) % 2**63
 
     def _base(self, restarts: int) -> list[int]:

@@ -1,73 +1,31 @@
 """`Rollout`: one flat table of transitions, and how to select from it and join several."""
 
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from rollout import tree
+from rollout._pages import copy_on_write
 from rollout._table import lazy
-from rollout.batch import Batch, Infos
+from rollout.batch import Batch
+from rollout.bootstrap import Bootstrap
+from rollout.containers import Containers
+from rollout.ends import Episodes, Tails
+from rollout.recurrent import latest_state
+from rollout.successors import Successors
+from rollout.tree import Tree
 
-C = TypeVar("C", bound="Columns")
+__all__ = ["Episodes", "Rollout", "Tails", "concat"]
 
-
-@dataclass(eq=False)
-class Columns:
-    """A dataclass whose fields all have one row each."""
-
-    def __getitem__(self: C, rows: Any) -> C:
-        columns = (getattr(self, f.name) for f in fields(self))
-        return type(self)(
-            *(c.take(rows) if isinstance(c, Infos) else tree.take(c, rows) for c in columns)
-        )
-
-    @classmethod
-    def join(cls: type[C], parts: Sequence[C]) -> C:
-        def joined(columns: list[Any]) -> Any:
-            if isinstance(columns[0], Infos):
-                return Infos([blob for infos in columns for blob in infos.blobs])
-            return None if any(column is None for column in columns) else tree.join(columns)
-
-        parts = [part for part in parts if len(part)] or parts[:1]  # type: ignore[arg-type]
-        return cls(*(joined([getattr(part, f.name) for part in parts]) for f in fields(cls)))
-
-
-@dataclass(eq=False)
-class Episodes(Columns):
-    """One entry per life that ended by itself. Returns and lengths count all of the life."""
-
-    env_id: np.ndarray
-    agent: np.ndarray
-    life: np.ndarray
-    returns: np.ndarray
-    lengths: np.ndarray
-    terminated: np.ndarray
-    infos: Infos  # of the final step
-
-    def __len__(self) -> int:
-        return len(self.env_id)
-
-
-@dataclass(eq=False)
-class Tails(Columns):
-    """The successors that are in no row: one for each row whose `next_row` is -1, in row order."""
-
-    obs: Any
-    state: Any  # the policy's recurrent state, or None
-    infos: Infos
-    agent_ids: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.agent_ids)
-
-
-_COLUMNS = (
-    *("obs", "action", "reward", "terminated", "truncated", "env_id", "agent", "t"),
-    *("life", "step", "extras", "infos"),
+_BESIDE_OBS = (
+    *("action", "reward", "terminated", "truncated", "env_id", "agent", "t", "life", "step"),
+    *("extras", "infos"),
 )
+_STORED = ("obs", *_BESIDE_OBS[:-2], "next_row", *_BESIDE_OBS[-2:])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -87,102 +45,144 @@ class Rollout:
     next_row: np.ndarray
     extras: dict[str, Any]
     infos: dict[str, np.ndarray]
-    #: The tails and episodes, or a function that works them out, since a minibatch seldom asks.
-    ends: tuple[Tails, Episodes] | Callable[[], tuple[Tails, Episodes]]
+    ends: tuple[Tails, Episodes]
     #: Equal for rollouts whose `t` counts from the same start.
     clock: int = field(default_factory=lambda: uuid.uuid4().int)
+    #: Those of the policy's state.
+    containers: Containers = None
+    #: By default, what `obs[next_row]` is now.
+    successors: Successors = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.successors is None:
+            self.obs, self.successors = Successors.among(self.obs, self.next_row)
+        self._episode_numbers = self._match_episodes()
 
     def __len__(self) -> int:
-        return len(self.reward)
+        return len(self.next_row)
 
     def __repr__(self) -> str:
         return f"<Rollout of {len(self)} transitions>"
 
     def __getstate__(self) -> dict[str, Any]:
-        self._ends()
-        return {f.name: getattr(self, f.name) for f in fields(self)}
+        data = self._with_current_ends()
+        state = {name: getattr(data, name) for name in _STORED} | data._underivable()
+        containers = data.containers and cloudpickle.dumps(data.containers)  # of local classes too
+        return state | {"ends": data.ends, "clock": data.clock, "containers": containers}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        env_next_obs, next_obs = state.pop("env_next_obs", None), state.pop("next_obs", None)
+        if env_next_obs is not None:
+            linked = np.flatnonzero(state["next_row"] >= 0)
+            inner = tree.select(env_next_obs, linked)
+            state["successors"] = Successors.listed(inner, linked, state["next_row"])
+        if state.get("containers"):
+            state["containers"] = cloudpickle.loads(state["containers"])
+        Rollout.__init__(self, **state)
+        if next_obs is not None:
+            self.next_obs = next_obs
 
     @property
     def tails(self) -> Tails:
-        return self._ends()[0]
+        return self.ends[0]
 
     @property
     def episodes(self) -> Episodes:
-        return self._ends()[1]
+        return self.ends[1]
+
+    @property
+    def origin(self) -> np.ndarray:
+        """For each row, a number that names its pool."""
+        return self.tails.origin[self.successors.tail]
 
     @lazy
     def next_obs(self) -> Any:
-        return self._successors(np.arange(len(self)))
+        return self._env_next_obs(np.arange(len(self)))
 
     @lazy
     def bootstrap_rows(self) -> np.ndarray:
         """The rows that have no next row and did not terminate."""
-        return np.flatnonzero((self.next_row < 0) & ~self.terminated)
+        return np.flatnonzero((self.next_row < 0) & np.logical_not(self.terminated))
 
     @lazy
     def bootstrap(self) -> Batch:
         """The successors of `bootstrap_rows`, as a policy would get them."""
         rows = self.bootstrap_rows
-        tails = self.tails[self._tail_of(rows)]
-        return Batch.of(
-            obs=tails.obs,
-            state=tails.state,
-            infos=tails.infos,
-            agent_ids=tails.agent_ids.tolist(),
+        return Bootstrap.of_tails(
+            self._tails_of(rows),
+            self.containers,
+            tree.take(self.infos, rows),
             env_id=self.env_id[rows],
             agent=self.agent[rows],
             life=self.life[rows],
             step=self.step[rows] + 1,
-            first=np.zeros(len(rows), bool),
         )
 
     def __getitem__(self, selection: Any) -> "Rollout":
-        """The rows that an index, slice, index array or mask selects, linked among themselves."""
-        rows = np.atleast_1d(self._numbers[selection])
+        """A copy of the rows that an index, slice, index array or mask selects, linked anew."""
+        rows = tree.row_numbers(selection, len(self))
         next_row = _find(self.next_row[rows], rows)
-        return Rollout(
-            **{name: tree.take(getattr(self, name), rows) for name in _COLUMNS},
-            next_row=next_row,
-            ends=lambda: self._ends_of(rows[next_row < 0]),
+        last, linked = rows[next_row < 0], np.flatnonzero(next_row >= 0)
+        episodes = self._episodes_of(last)
+        selected = Rollout(
+            **{name: tree.select(getattr(self, name), rows) for name in _BESIDE_OBS},
+            **_linked(lambda: tree.take(self.obs, rows), next_row, [(self, rows[linked], linked)]),
+            ends=(self._tails_of(last), self.episodes[episodes[episodes >= 0]]),
             clock=self.clock,
+            containers=self.containers,
         )
+        if "next_obs" in vars(self):  # it may have been edited
+            selected.next_obs = tree.select(self.next_obs, rows)
+        return selected
 
-    @lazy
-    def _numbers(self) -> np.ndarray:
-        return np.arange(len(self))
+    def _env_next_obs(self, rows: np.ndarray) -> Tree:
+        return self.successors.of(rows, self.tails.obs)
 
-    def _ends(self) -> tuple[Tails, Episodes]:
-        if callable(self.ends):
-            self.ends = self.ends()
-        return self.ends
+    def _leads_to(self, rows: np.ndarray, obs: Tree, at: np.ndarray) -> bool:
+        return self.successors.equal(rows, self.tails.obs, obs, at)
 
-    def _tail_of(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted(np.flatnonzero(self.next_row < 0), rows)
+    def _tails_of(self, rows: np.ndarray) -> Tails:
+        earlier = self.successors.place[rows] >= 0
+        return self.tails.of_lives(self.successors.tail[rows], self._env_next_obs(rows), earlier)
 
-    def _successors(self, rows: np.ndarray) -> Any:
-        last = self.next_row[rows] < 0
-        inner, outer = self.next_row[rows], self._tail_of(rows[last])
+    def _episodes_of(self, rows: np.ndarray) -> np.ndarray:
+        """For each row, the number of the episode that it ends, or -1."""
+        last = self.successors.place[rows] < 0
+        return np.where(last, self._episode_numbers[self.successors.tail[rows]], -1)
 
-        def gather(own: Any, tails: Any) -> Any:
-            if isinstance(own, np.ndarray) and own.dtype == tails.dtype:
-                successors = own[inner]
-                successors[last] = tails[outer]
-                return successors
-            both = tree.join([own[inner[~last]], tails[outer]])
-            return both[np.argsort(np.argsort(last, kind="stable"))]
+    def _match_episodes(self) -> np.ndarray:
+        """For each tail, the number of its episode or -1. Both are in the order of their rows."""
+        last, episodes = np.flatnonzero(self.successors.place < 0), self.episodes
+        ended = np.logical_or(self.terminated[last], self.truncated[last])
+        if np.count_nonzero(ended) != len(episodes):  # a life that was cut is truncated too
+            finals = list(zip(episodes.life.tolist(), episodes.lengths.tolist(), strict=True))[::-1]
+            lives = zip(self.life[last].tolist(), (self.step[last] + 1).tolist(), strict=True)
+            ended = np.array([finals[-1:] == [end] and bool(finals.pop()) for end in lives], bool)
+        return np.where(ended, np.cumsum(ended) - 1, -1).astype(np.int32)
 
-        return tree.map_leaves(gather, self.obs, self.tails.obs)
+    def _has_edited_next_obs(self) -> bool:
+        rows = np.arange(len(self))
+        return "next_obs" in vars(self) and not self._leads_to(rows, self.next_obs, rows)
 
-    def _ends_of(self, last_rows: np.ndarray) -> tuple[Tails, Episodes]:
-        known = self.next_row[last_rows] < 0
-        if known.all():
-            tails = self.tails[self._tail_of(last_rows)]
-        else:  # the state and infos of a successor that was in a row have not been kept
-            infos = np.full(len(last_rows), b"", object)
-            infos[known] = self.tails.infos.take(self._tail_of(last_rows[known])).blobs
-            names = self.tails.agent_ids[_find(self.life[last_rows], self.life[self.next_row < 0])]
-            tails = Tails(self._successors(last_rows), None, Infos(infos.tolist()), names)
-        return tails, _episodes_of(self.episodes, self.life[last_rows], self.step[last_rows])
+    def _underivable(self) -> dict[str, Tree]:
+        """The columns that, after an edit, no longer follow from `obs` and the tails."""
+        columns = {}
+        linked = np.flatnonzero((self.next_row >= 0) & (self.successors.tail >= 0))
+        if not self._leads_to(linked, self.obs, self.next_row[linked]):
+            columns["env_next_obs"] = self._env_next_obs(np.arange(len(self)))
+        if self._has_edited_next_obs():
+            columns["next_obs"] = self.next_obs
+        return columns
+
+    def _with_current_ends(self) -> "Rollout":
+        """The same rows, with a tail wherever `next_row` is -1, even if that has been edited."""
+        return self if np.array_equal(self.next_row < 0, self.successors.place < 0) else self[:]
+
+    def _with_clock(self, clock: int, t: np.ndarray) -> "Rollout":
+        view = Rollout.__new__(Rollout)
+        vars(view).update(vars(self), clock=clock, t=t)
+        return view
 
 
 def concat(rollouts: Iterable[Any]) -> Any:
@@ -197,48 +197,106 @@ def concat(rollouts: Iterable[Any]) -> Any:
         return {role: concat(each) for role, each in _on_one_clock(parts).items()}
     parts = [part for part in parts if len(part)] or parts[:1]
     for name in ("extras", "infos"):
-        keys = [sorted(getattr(part, name)) for part in parts]
-        if any(found != keys[0] for found in keys):
+        keys = [list(getattr(part, name).keys()) for part in parts]
+        if any(set(found) != set(keys[0]) for found in keys):
             raise ValueError(f"expected the same {name} in every rollout, found {keys}")
-    columns = {name: tree.join([getattr(part, name) for part in parts]) for name in _COLUMNS}
+    columns = {name: tree.join([getattr(part, name) for part in parts]) for name in _BESIDE_OBS}
     starts = np.cumsum([0] + [len(part) for part in parts])
     links = zip(parts, starts[:-1], strict=True)
     next_row = tree.join([np.where(p.next_row < 0, -1, p.next_row + start) for p, start in links])
-    had_tail = np.flatnonzero(next_row < 0)
-    _relink(next_row, columns)
-    tails = Tails.join([part.tails for part in parts])
+    _relink(next_row, columns, tree.join([part.origin for part in parts]))
     columns["t"] = _continued_clocks(parts, columns["env_id"], starts)
     order = np.lexsort((columns["agent"], columns["env_id"], columns["t"]))
-    if (np.diff(order) < 0).any():
-        for name in columns:  # one at a time, to hold no more than one twice
-            columns[name] = tree.take(columns[name], order)
-        next_row = np.append(np.argsort(order), -1)[next_row[order]]
-    last = next_row < 0
-    tails = tails[np.searchsorted(had_tail, order[last])]
-    episodes = Episodes.join([part.episodes for part in parts])
-    ends = tails, _episodes_of(episodes, columns["life"][last], columns["step"][last])
-    return Rollout(**columns, next_row=next_row, ends=ends)
+    moved_to, in_order = np.argsort(order), not (np.diff(order) < 0).any()
+
+    def ordered(column: Tree) -> Tree:
+        return column if in_order else tree.take(column, order)
+
+    def rows_by_part(mask: np.ndarray) -> list[_Source]:
+        pieces = zip(parts, starts[:-1], np.split(mask, starts[1:-1]), strict=True)
+        found = [(part, np.flatnonzero(piece), start) for part, start, piece in pieces]
+        return [(part, rows, moved_to[rows + start]) for part, rows, start in found]
+
+    for name in columns:  # one at a time, to hold no more than one twice
+        columns[name] = tree.detached(ordered(columns[name]))
+    joined = Rollout(
+        **columns,
+        **_linked(
+            lambda: ordered(tree.join([part.obs for part in parts])),
+            ordered(np.append(moved_to, -1)[next_row]),
+            rows_by_part(next_row >= 0),
+        ),
+        **_joined_ends(rows_by_part(next_row < 0)),
+    )
+    if any(part._has_edited_next_obs() for part in parts):
+        next_obs = [p.next_obs if "next_obs" in vars(p) else p[:].next_obs for p in parts]
+        joined.next_obs = tree.detached(ordered(tree.join(next_obs)))
+    return joined
 
 
-def _relink(next_row: np.ndarray, columns: dict[str, Any]) -> None:
-    loose = np.flatnonzero((next_row < 0) & ~columns["terminated"] & ~columns["truncated"])
+_Source = tuple[Rollout, np.ndarray, np.ndarray]  # some of its rows, and which rows they become
+
+
+def _linked(gather: Callable[[], Tree], next_row: np.ndarray, sources: list[_Source]) -> Any:
+    """`obs` from `gather`, and successors from the `sources` of the rows that have a next row."""
+    linked = np.concatenate([new for _, _, new in sources])
+    if 2 * len(linked) < len(next_row):  # as in a minibatch: too few to be worth sharing
+        obs = tree.detached(gather())
+    else:
+        with copy_on_write():
+            obs = gather()
+        obs, successors = Successors.among(tree.detached(obs), next_row)
+        if all(data._leads_to(rows, obs, next_row[new]) for data, rows, new in sources):
+            return {"obs": obs, "next_row": next_row, "successors": successors}
+    inner = [data._env_next_obs(rows) for data, rows, _ in sources]
+    successors = Successors.listed(tree.join(inner), linked, next_row)
+    return {"obs": obs, "next_row": next_row, "successors": successors}
+
+
+def _joined_ends(sources: list[_Source]) -> Any:
+    """The ends of a rollout whose rows without a next row come from the `sources`."""
+    tails = [data._tails_of(rows) for data, rows, _ in sources]
+    episodes, finals = [], []
+    for data, rows, new in sources:
+        numbers = data._episodes_of(rows)
+        episodes.append(data.episodes[numbers[numbers >= 0]])
+        finals.append(new[numbers >= 0])
+    ends = (
+        Tails.join(tails)[np.argsort(np.concatenate([new for _, _, new in sources]))],
+        Episodes.join(episodes)[np.argsort(np.concatenate(finals))],
+    )
+    state = latest_state([(len(each), each.state) for each in tails])
+    owner = next(data for (data, _, _), t in zip(sources, tails, strict=True) if t.state is state)
+    return {"ends": ends, "containers": owner.containers}
+
+
+def _relink(next_row: np.ndarray, columns: dict[str, Any], origin: np.ndarray) -> None:
+    ended = np.logical_or(columns["terminated"], columns["truncated"])
+    loose = np.flatnonzero((next_row < 0) & ~ended)
     unlinked = columns["step"] > 0
     unlinked[next_row[next_row >= 0]] = False
     heads = np.flatnonzero(unlinked)
-    life, step = columns["life"], columns["step"]
-    found = _find(_keys(life[loose], step[loose] + 1), _keys(life[heads], step[heads]))
-    next_row[loose] = np.append(heads, -1)[found]
+
+    def keys(rows: np.ndarray, ahead: int) -> np.ndarray:
+        triples = origin[rows], columns["life"][rows], columns["step"][rows] + ahead
+        return np.column_stack(triples).astype(np.int64).view("V24").ravel()
+
+    next_row[loose] = np.append(heads, -1)[_find(keys(loose, 1), keys(heads, 0))]
 
 
 def _on_one_clock(parts: list[Mapping[Any, Rollout]]) -> dict[Any, list[Rollout]]:
     """Each role's rollouts, with `t` continued over all roles: one may miss an env's last steps."""
     roles = [role for part in parts for role in part]
-    flat = [replace(r, clock=min(o.clock for o in p.values())) for p in parts for r in p.values()]
+    flat = [
+        data._with_clock(min(other.clock for other in part.values()), data.t)
+        for part in parts
+        for data in part.values()
+    ]
     starts = np.cumsum([0] + [len(each) for each in flat])
     clocks = _continued_clocks(flat, np.concatenate([each.env_id for each in flat]), starts)
     by_role: dict[Any, list[Rollout]] = {}
     for role, each, t in zip(roles, flat, np.split(clocks, starts[1:-1]), strict=True):
-        by_role.setdefault(role, []).append(replace(each, t=t, clock=0))
+        by_role.setdefault(role, []).append(each._with_clock(0, t))
     return by_role
 
 
@@ -252,16 +310,6 @@ def _continued_clocks(parts: list[Rollout], env_id: np.ndarray, starts: np.ndarr
         clocks.append(part.t + shifts.setdefault(part.clock, reached.copy())[index])
         np.maximum.at(reached, index, clocks[-1] + 1)
     return np.concatenate(clocks)
-
-
-def _episodes_of(episodes: Episodes, life: np.ndarray, step: np.ndarray) -> Episodes:
-    """Those whose final step is among these rows, in their order."""
-    found = _find(_keys(life, step + 1), _keys(episodes.life, episodes.lengths))
-    return episodes[found[found >= 0]]
-
-
-def _keys(life: np.ndarray, step: np.ndarray) -> np.ndarray:
-    return np.column_stack([life, step]).astype(np.int64).view("V16").ravel()
 
 
 def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -10,10 +10,10 @@ from rollout.transitions import Rollout, concat
 
 def lives(rollouts: Iterable[Rollout]) -> Iterator[Rollout]:
     """Each unbroken stretch of a life, as it ends. Only those under way are held in memory."""
-    under_way: dict[int, list[Rollout]] = {}
+    under_way: dict[tuple[int, int], list[Rollout]] = {}
     for data in rollouts:
         for piece in _stretches(data):
-            life = int(piece.life[0])
+            life = int(piece.tails.origin[0]), int(piece.life[0])
             pieces = under_way.pop(life, [])
             if pieces and pieces[-1].step[-1] + 1 != piece.step[0]:
                 yield _joined(pieces)
@@ -32,21 +32,11 @@ def is_whole(life: Rollout) -> bool:
 
 
 def _stretches(data: Rollout) -> Iterator[Rollout]:
-    """Each run of linked rows. None of them keeps `data` alive."""
-    order = np.lexsort((data.step, data.life))
+    """Each run of linked rows."""
+    order = np.lexsort((data.step, data.life, data.origin))
     breaks = np.flatnonzero(data.next_row[order[:-1]] != order[1:]) + 1
-    # A selection would search all of `data` for its tail and episode, and there are thousands.
-    tail_of = np.cumsum(data.next_row < 0) - 1
-    finals = zip(data.episodes.life.tolist(), data.episodes.lengths.tolist(), strict=True)
-    episode_of = {final: [at] for at, final in enumerate(finals)}
     for rows in sorted(np.split(order, breaks) if len(data) else [], key=itemgetter(-1)):
-        piece, last = data[rows], rows[-1]
-        if data.next_row[last] < 0:
-            ended = episode_of.get((data.life[last], data.step[last] + 1), [])
-            piece.ends = data.tails[[tail_of[last]]], data.episodes[ended]
-        else:  # `data` is a selection that holds some row twice
-            piece.ends = piece.tails, piece.episodes
-        yield piece
+        yield data[rows]
 
 
 def _joined(pieces: list[Rollout]) -> Rollout:

@@ -34,6 +34,7 @@ class Dataset:
         self.path = path
         self.manifest = manifest.read(path)
         self._skip_damaged = skip_damaged
+        self._origins: dict[int, int] = {}  # by run
         for part in self._parts():
             for damage in part.check(contents=False):
                 self._report(damage)
@@ -45,7 +46,7 @@ class Dataset:
         return f"<Dataset of {len(self)} transitions in {self.path}>"
 
     def __iter__(self) -> Iterator[Any]:
-        for _, by_role in self._read(_rollout, [role.name for role in self.manifest.roles]):
+        for _, by_role in self._read(self._rollout, [role.name for role in self.manifest.roles]):
             yield by_role.get(None, by_role)
 
     @property
@@ -76,7 +77,7 @@ class Dataset:
 
         With `partial`, also what there is of the others, so that every row comes exactly once.
         """
-        runs = groupby(self._read(_rollout, self._only(role)), itemgetter(0))
+        runs = groupby(self._read(self._rollout, self._only(role)), itemgetter(0))
         found = (life for _, run in runs for life in lives(data[role] for _, data in run))
         return (life for life in found if partial or is_whole(life))
 
@@ -116,6 +117,13 @@ class Dataset:
                 if built:
                     yield part.part.run, built
 
+    def _rollout(self, part: PartReader, entry: Entry) -> Rollout:
+        steps, tails, episodes = map(part.batch, (entry.steps, entry.tails, entry.episodes))
+        clock = int(entry.clock, 16)
+        # Without origins in its tails, a run counts as one pool. Its first clock is a random number.
+        origin = self._origins.setdefault(part.part.run, clock % 2**63)
+        return tables.to_rollout(steps, tails, episodes, clock, origin)
+
     def _report(self, damage: DamagedFile) -> None:
         if not self._skip_damaged:
             raise damage
@@ -125,11 +133,6 @@ class Dataset:
         roles = self.manifest.roles
         found = {role.name: spaces.rebuild(values.decode(getattr(role, key))) for role in roles}
         return found if self.roles else found.get(None)
-
-
-def _rollout(part: PartReader, entry: Entry) -> Rollout:
-    steps, tails, episodes = map(part.batch, (entry.steps, entry.tails, entry.episodes))
-    return tables.to_rollout(steps, tails, episodes, int(entry.clock, 16))
 
 
 def _results(part: PartReader, entry: Entry) -> Episodes:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -16,24 +15,26 @@ from rollout.dataset.values import Encoder, StandIn
 from rollout.transitions import Episodes, Rollout, Tails
 
 TABLES = ("steps", "tails", "episodes")
-_STEP_COLUMNS = [field.name for field in fields(Rollout) if field.name not in ("ends", "clock")]
-_ESSENTIAL = ("obs", "action", "reward")  # a dataset with stand-ins for these would be useless
+# A dataset with stand-ins for these would be useless.
+_ESSENTIAL = ("obs", "next_obs", "env_next_obs", "action", "reward")
 
 
 class Snapshot:
     """A rollout on its way to disk. Infos are immutable bytes, so they are converted only later."""
 
     def __init__(self, data: Rollout, copy: bool) -> None:
-        self.rows, self.clock = len(data), data.clock
+        steps = data.__getstate__()
+        del steps["containers"]  # they cannot be stored without pickle
+        self.rows, self.clock = len(data), steps.pop("clock")
         self.nbytes = 0
         self._copy = copy
         self._stand_ins: dict[tuple[str, str], None] = {}
-        tails, episodes = data.tails, data.episodes
+        tails, episodes = steps.pop("ends")
         last = data.next_row < 0
         # With these, other readers can join a tail to its step.
         keys = {"life": data.life[last], "step": data.step[last] + 1}
         self._tables = {
-            "steps": self._table({name: getattr(data, name) for name in _STEP_COLUMNS}, len(data)),
+            "steps": self._table(steps, len(data)),
             "tails": self._table(keys | vars(tails), len(tails)),
             "episodes": self._table(vars(episodes), len(episodes)),
         }
@@ -79,11 +80,15 @@ class Snapshot:
 
 
 def to_rollout(
-    steps: pa.RecordBatch, tails: pa.RecordBatch, episodes: pa.RecordBatch, clock: int
+    steps: pa.RecordBatch, tails: pa.RecordBatch, episodes: pa.RecordBatch, clock: int, origin: int
 ) -> Rollout:
-    ends = _columns(tails)
-    successors = Tails(ends["obs"], ends["state"], Infos.of(ends["infos"]), ends["agent_ids"])
-    return Rollout(**_columns(steps), ends=(successors, to_episodes(episodes)), clock=clock)
+    """`origin` is for tails that have none of their own."""
+    columns = {"origin": origin} | _columns(tails)
+    del columns["life"], columns["step"]
+    ends = Tails(infos=Infos.of(columns.pop("infos")), **columns), to_episodes(episodes)
+    data = Rollout.__new__(Rollout)
+    data.__setstate__(_columns(steps) | {"ends": ends, "clock": clock})
+    return data
 
 
 def to_episodes(batch: pa.RecordBatch) -> Episodes:

@@ -121,8 +121,7 @@ class Actor:
 
         if episodes:
             return self._collector.evaluate(episodes, seed, watch=note)
-        self._collector.pool.reset(seed=seed)  # as for the envs of one pool that get no episode
-        self._collector.pool.reset()
+        self._collector._skip_evaluation(seed)
         return None
 
     def _adopt(self, version: Version) -> None:

@@ -20,12 +20,7 @@ _WORKER_TOTALS = ("restarts", "process_steps", "busy_seconds", "cpu_seconds")
 
 def rollouts(parts: Sequence[Any]) -> Any:
     """Arrays from Ray are read-only views of its store. The caller gets copies."""
-    if len(parts) == 1:  # already linked and in order
-        return copy.deepcopy(parts[0])
-    merged = concat(parts)
-    for data in merged.values() if isinstance(merged, Mapping) else [merged]:
-        _copy_objects(data)
-    return merged
+    return copy.deepcopy(parts[0]) if len(parts) == 1 else concat(parts)  # one is in order already
 
 
 def no_rows(observation_space: Any, action_space: Any) -> Any:
@@ -47,20 +42,6 @@ def no_rows(observation_space: Any, action_space: Any) -> Any:
             Tails(obs, None, Infos([]), tree.objects([])),
             Episodes(ids, ids, ids, reals, ids, flags, Infos([])),
         ),
-    )
-
-
-def _copy_objects(data: Rollout) -> None:
-    """Joining columns of objects copies only the references, which may be to arrays."""
-
-    def visit(leaf: Any) -> None:
-        if isinstance(leaf, tree.Ragged):
-            tree.map_leaves(visit, leaf.values)
-        elif leaf.dtype.hasobject:
-            leaf[...] = copy.deepcopy(leaf)
-
-    tree.map_leaves(
-        visit, (data.obs, data.action, data.reward, data.extras, data.infos, data.tails.obs)
     )
 
 
