@@ -113,9 +113,9 @@ def lend(cnp.ndarray array not None):
     return lent
 
 
-def unmap_pages(cnp.ndarray array not None):
+def unmap_pages(array):
     """The data stays, but no longer counts a second time in the resident size."""
-    cdef Block* block = mapped_block(array)
+    cdef Block* block = mapped_block(array) if isinstance(array, cnp.ndarray) else NULL
     if block != NULL:
         madvise(block, block.size, MADV_DONTNEED)
 

@@ -28,7 +28,7 @@ def _mapping_maker(value: Mapping[Any, Any]) -> Callable[[dict[Any, Any]], Any]:
     if isinstance(value, defaultdict):
         return partial(type(value), value.default_factory)
     if hasattr(value, "batch_size") and hasattr(value, "batch_dims"):
-        return partial(_tensor_dict, type(value), tuple(value.batch_size), value.device)  # type: ignore[attr-defined]
+        return partial(_tensor_dict, type(value), tuple(value.batch_size))
     try:
         takes_dict = list(type(value)(dict(value))) == list(value)  # type: ignore[call-arg]
     except (TypeError, AttributeError):
@@ -40,9 +40,9 @@ def _by_keywords(kind: Any, parts: dict[Any, Any]) -> Any:
     return kind(**parts)
 
 
-def _tensor_dict(kind: Any, batch_size: tuple[int, ...], device: Any, parts: Any) -> Any:
+def _tensor_dict(kind: Any, batch_size: tuple[int, ...], parts: Any) -> Any:
     rows = [len(part) for part in parts.values() if len(getattr(part, "shape", ()))]
-    return kind(parts, batch_size=batch_size and (*rows[:1], *batch_size[1:]), device=device)
+    return kind(parts, batch_size=batch_size and (*rows[:1], *batch_size[1:]))
 
 
 def _mapping(make: Callable[..., Any], inner: dict[Any, Containers], parts: Tree) -> Any:

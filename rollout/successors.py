@@ -29,7 +29,7 @@ class Successors:
 
     @classmethod
     def among(cls, obs: Tree, next_row: np.ndarray) -> tuple[Tree, "Successors"]:
-        """For rows whose successor is `obs[next_row]`. Use the `obs` that it returns from now on."""
+        """For rows whose successor is `obs[next_row]`. The returned `obs` replaces the given."""
         kept: list[Any] = []
 
         def split(array: Any) -> Any:
@@ -77,7 +77,7 @@ class Successors:
 
     def _after_reading(self, rows: int) -> None:
         if 2 * rows >= len(self.place):  # it takes time by the size of the whole
-            tree.map_arrays(lambda a: isinstance(a, np.ndarray) and unmap_pages(a), self.obs)
+            tree.map_arrays(unmap_pages, self.obs)
 
 
 def _twins(array: Any) -> tuple[Any, Any]:

@@ -71,7 +71,7 @@ def map_arrays(function: Callable[[Any], Any], tree: Tree) -> Tree:
 
     def visit(leaf: Any) -> Any:
         if isinstance(leaf, Ragged):
-            return Ragged(map_leaves(visit, leaf.values), function(leaf.offsets))
+            return Ragged(map_arrays(function, leaf.values), function(leaf.offsets))
         return function(leaf)
 
     return map_leaves(visit, tree)
@@ -125,9 +125,11 @@ def detached(tree: Tree) -> Tree:
     def visit(array: Any) -> Any:
         if not (isinstance(array, np.ndarray) and array.dtype.hasobject):
             return array
+        if array.dtype.names:
+            return copy.deepcopy(array)
         items = array.ravel().tolist()
-        if array.dtype.names or _IMMUTABLE.issuperset(map(type, items)):
-            return copy.deepcopy(array) if array.dtype.names else array.copy()
+        if _IMMUTABLE.issuperset(map(type, items)):
+            return array.copy()
         return objects(map(copy_of, items)).reshape(array.shape)
 
     return map_arrays(visit, tree)
@@ -136,7 +138,7 @@ def detached(tree: Tree) -> Tree:
 def copy_of(value: Any, depth: int = 4) -> Any:
     """As `copy.deepcopy`, which is several times slower on what observations usually hold."""
     kind = type(value)
-    if kind in _IMMUTABLE:
+    if kind in _IMMUTABLE or isinstance(value, np.number):
         return value
     if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy()

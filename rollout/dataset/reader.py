@@ -120,7 +120,7 @@ class Dataset:
     def _rollout(self, part: PartReader, entry: Entry) -> Rollout:
         steps, tails, episodes = map(part.batch, (entry.steps, entry.tails, entry.episodes))
         clock = int(entry.clock, 16)
-        # Without origins in its tails, a run counts as one pool. Its first clock is a random number.
+        # Without origins in its tails, a run counts as one pool. Its first clock is random.
         origin = self._origins.setdefault(part.part.run, clock % 2**63)
         return tables.to_rollout(steps, tails, episodes, clock, origin)
 

@@ -83,7 +83,7 @@ def to_rollout(
     steps: pa.RecordBatch, tails: pa.RecordBatch, episodes: pa.RecordBatch, clock: int, origin: int
 ) -> Rollout:
     """`origin` is for tails that have none of their own."""
-    columns = {"origin": origin} | _columns(tails)
+    columns: dict[str, Any] = {"origin": origin} | _columns(tails)
     del columns["life"], columns["step"]
     ends = Tails(infos=Infos.of(columns.pop("infos")), **columns), to_episodes(episodes)
     data = Rollout.__new__(Rollout)
