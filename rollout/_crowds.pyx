@@ -17,7 +17,7 @@ from rollout.errors import Misfit
 
 cnp.import_array()
 
-cdef Layout rewards_layout = Tensor(np.float64, ()), flags_layout = Tensor(np.bool_, ())
+cdef Layout rewards_layout = Tensor(np.float64, (), True), flags_layout = Tensor(np.bool_, ())
 
 
 cdef int check_count(Py_ssize_t count, str what) except -1:

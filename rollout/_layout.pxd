@@ -25,9 +25,12 @@ cdef class Tensor(Layout):
     cdef tuple shape
     cdef cnp.npy_intp dims[33]  # dims[0] is scratch space for a number of rows
     cdef Py_ssize_t cells
+    cdef bint lenient  # a float dtype may round integers
     cdef bint scalar  # rows reach the env as NumPy scalars
     cdef list scalars  # ready-made, for a small range that starts at 0
     cdef cnp.ndarray low, high  # the range of a discrete action, or None
 
     cdef bint has_shape(self, cnp.ndarray array, int leading) noexcept
+    cdef bint narrows(self, cnp.ndarray array) noexcept
+    cdef int narrow(self, cnp.ndarray array, char* target) except -1
     cdef int check_range(self, cnp.ndarray array) except -1

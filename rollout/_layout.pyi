@@ -30,5 +30,11 @@ class Checked(Layout):
 @disjoint_base
 class Tensor(Layout):
     def __init__(
-        self, dtype: Any, shape: Any, scalar: bool = False, low: Any = None, high: Any = None
+        self,
+        dtype: Any,
+        shape: Any,
+        lenient: bool = False,
+        scalar: bool = False,
+        low: Any = None,
+        high: Any = None,
     ) -> None: ...

@@ -8,6 +8,7 @@ This module has the leaves; `_nested` combines them.
 
 cimport cython
 cimport numpy as cnp
+from libc.math cimport INFINITY, fabsf, isinf
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -164,7 +165,7 @@ cdef class ObjectColumn(Column):
 cdef class Tensor(Layout):
     """An array of fixed dtype and shape. With `low` and `high`, integers in that closed range."""
 
-    def __init__(self, dtype, shape, bint scalar=False, low=None, high=None):
+    def __init__(self, dtype, shape, bint lenient=False, bint scalar=False, low=None, high=None):
         self.dtype = np.dtype(dtype).newbyteorder("=")
         self.type_number = self.dtype.type_num
         self.shape = tuple([int(size) for size in shape])
@@ -176,6 +177,7 @@ cdef class Tensor(Layout):
             self.dims[axis + 1] = size
             self.cells *= size
         self.least_bytes = self.cells * self.dtype.itemsize
+        self.lenient = lenient
         self.scalar = scalar
         if low is not None:
             self.low = np.full(self.shape, low, np.int64)
@@ -192,6 +194,23 @@ cdef class Tensor(Layout):
                 return False
         return True
 
+    cdef bint narrows(self, cnp.ndarray array) noexcept:
+        return cnp.PyArray_TYPE(array) == cnp.NPY_FLOAT64 and self.type_number == cnp.NPY_FLOAT32
+
+    cdef int narrow(self, cnp.ndarray array, char* target) except -1:
+        cdef const double* source = <double*>cnp.PyArray_DATA(array)
+        cdef Py_ssize_t index, count = cnp.PyArray_SIZE(array)
+        cdef float value
+        cdef int infinite = 0
+        for index in range(count):
+            value = <float>source[index]
+            memcpy(target + 4 * index, &value, 4)
+            infinite |= fabsf(value) == <float>INFINITY  # no branch, so the loop is vectorised
+        for index in range(count if infinite else 0):
+            if isinf(<float>source[index]) and not isinf(source[index]):
+                fit.cast(array, self.dtype, np.shape(array))  # raises the misfit
+        return 0
+
     cdef int pack(self, value, Writer out) except -1:
         cdef int64_t whole
         if self.low is not None:
@@ -200,16 +219,13 @@ cdef class Tensor(Layout):
         if cnp.PyArray_CheckExact(value) and self.has_shape(<cnp.ndarray>value, 0):
             if cnp.PyArray_TYPE(<cnp.ndarray>value) == self.type_number:
                 return put(out, cnp.PyArray_DATA(<cnp.ndarray>value), self.least_bytes)
-            if (
-                cnp.PyArray_TYPE(<cnp.ndarray>value) == cnp.NPY_FLOAT64
-                and self.type_number == cnp.NPY_FLOAT32
-            ):
-                return narrow(<double*>cnp.PyArray_DATA(<cnp.ndarray>value), self.cells, out)
+            if self.narrows(<cnp.ndarray>value):
+                return self.narrow(<cnp.ndarray>value, extend(out, self.least_bytes))
         elif self.ndim == 0 and self.type_number == cnp.NPY_INT64:
             if isinstance(value, int) and -2**31 < value < 2**31 or type(value) is int64_type:
                 whole = value
                 return put(out, &whole, 8)
-        array = <cnp.ndarray>fit.cast(value, self.dtype, self.shape)
+        array = <cnp.ndarray>fit.cast(value, self.dtype, self.shape, self.lenient)
         return put(out, cnp.PyArray_DATA(array), self.least_bytes)
 
     cdef unpack(self, Cursor* cursor):
@@ -228,13 +244,20 @@ cdef class Tensor(Layout):
     cpdef conform(self, batch, Py_ssize_t rows):
         if not cnp.PyArray_CheckExact(batch) and hasattr(batch, "detach"):
             batch = fit.as_array(batch)
-        if not (
+        cdef cnp.ndarray narrowed
+        cdef bint shaped = (
             cnp.PyArray_CheckExact(batch)
             and self.has_shape(<cnp.ndarray>batch, 1)
             and cnp.PyArray_DIM(<cnp.ndarray>batch, 0) == rows
-            and cnp.PyArray_TYPE(<cnp.ndarray>batch) == self.type_number
-        ):
-            batch = fit.cast(batch, self.dtype, (rows, *self.shape))
+        )
+        if shaped and self.narrows(<cnp.ndarray>batch):
+            narrowed = new_array(
+                self.ndim + 1, cnp.PyArray_DIMS(<cnp.ndarray>batch), self.type_number
+            )
+            self.narrow(<cnp.ndarray>batch, cnp.PyArray_BYTES(narrowed))
+            return narrowed
+        if not (shaped and cnp.PyArray_TYPE(<cnp.ndarray>batch) == self.type_number):
+            batch = fit.cast(batch, self.dtype, (rows, *self.shape), self.lenient)
         if self.low is not None:
             self.check_range(batch)
         return batch
@@ -267,16 +290,6 @@ cdef class Tensor(Layout):
             self.ndim + 1, self.dims, self.type_number, expected_rows * self.least_bytes
         )
         return column
-
-
-cdef int narrow(const double* source, Py_ssize_t count, Writer out) except -1:
-    cdef char* target = extend(out, 4 * count)
-    cdef Py_ssize_t index
-    cdef float value
-    for index in range(count):
-        value = <float>source[index]
-        memcpy(target + 4 * index, &value, 4)
-    return 0
 
 
 @cython.final

@@ -7,7 +7,9 @@ from rollout._layout import Layout
 
 @disjoint_base
 class Fields(Layout):
-    def __init__(self, parts: Mapping[Any, Layout] | tuple[Layout, ...]) -> None: ...
+    def __init__(
+        self, parts: Mapping[Any, Layout] | tuple[Layout, ...], lenient: bool = False
+    ) -> None: ...
 
 @final
 class Graph(Fields):

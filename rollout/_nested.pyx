@@ -26,22 +26,28 @@ cdef class Fields(Layout):
 
     cdef tuple keys, parts
     cdef bint as_tuple
+    cdef bint lenient  # a dict may have more keys, which stay behind
 
-    def __init__(self, parts):
+    def __init__(self, parts, bint lenient=False):
+        self.lenient = lenient
         self.as_tuple = isinstance(parts, tuple)
         self.keys = tuple(range(len(parts)) if self.as_tuple else parts)
         self.parts = tuple([parts[key] for key in self.keys])
         self.least_bytes = sum([part.least_bytes for part in self.parts])
 
     cdef list split(self, value):
-        if type(value) is dict and not self.as_tuple and len(<dict>value) == len(self.keys):
+        if (
+            type(value) is dict
+            and not self.as_tuple
+            and (self.lenient or len(<dict>value) == len(self.keys))
+        ):
             try:
                 return [(<dict>value)[key] for key in self.keys]
             except KeyError:
                 pass
         elif type(value) is tuple and self.as_tuple and len(<tuple>value) == len(self.keys):
             return list(<tuple>value)
-        return fit.fields(value, self.keys, self.as_tuple)
+        return fit.fields(value, self.keys, self.as_tuple, self.lenient)
 
     cdef combine(self, list values):
         cdef Py_ssize_t index
@@ -99,7 +105,7 @@ cdef class Graph(Fields):
         self.instance = instance
 
     cdef list split(self, value):
-        if not isinstance(value, self.instance):
+        if not hasattr(value, "edge_links"):  # the old gym has a GraphInstance of its own
             return Fields.split(self, value)
         parts = [getattr(value, key) for key in self.keys]
         return [() if part is None else part for part in parts]

@@ -1,7 +1,8 @@
 """One env in a worker: calls its driver, and writes what comes back as items."""
 
 cimport cython
-from libc.math cimport NAN
+from libc.float cimport FLT_MAX
+from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport INT64_MAX, uint32_t
 
 from rollout._layout cimport Layout
@@ -38,7 +39,7 @@ cdef tuple expect_tuple(result, Py_ssize_t size, str what):
 
 
 cdef inline bint as_flag(value, str name) except -1:
-    if value is False or value is numpy_false:
+    if value is False or value is numpy_false or value is None:
         return False
     if value is True or value is numpy_true:
         return True
@@ -46,6 +47,12 @@ cdef inline bint as_flag(value, str name) except -1:
         return fit.single(value, "biuf", "true or false") != 0
     except Misfit as misfit:
         raise misfit.within(name)
+
+
+cdef int check_large_reward(reward, dtype) except -1:
+    if float(np.finfo(dtype).max) < abs(reward) < INFINITY:
+        raise Misfit(f"expected a number that {dtype} can hold, found {reward!s}").within("reward")
+    return 0
 
 
 @cython.final
@@ -138,12 +145,15 @@ cdef class Slot:
             item.reward = reward
         else:
             try:
-                item.reward = fit.single(reward, "biuf", "one number")
+                reward = fit.single(reward, "biuf", "one number")
+                item.reward = reward
             except Misfit as misfit:
                 if not self.driver.object_rewards:
                     raise misfit.within("reward")
                 item.reward = NAN
                 item.reward_at = self.draft.attach(reward)
+        if fabs(item.reward) > FLT_MAX:
+            check_large_reward(reward, np.dtype(self.driver.reward_dtype))
         life.step += 1
         life.total += item.reward
         item.step = life.step

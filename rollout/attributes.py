@@ -10,10 +10,18 @@ _ABSENT = object()
 def get_attr(env: Any, path: str) -> Any:
     """The value at `path`, such as "sim.config.gravity", from the outermost wrapper that has it."""
     first, *rest = path.split(".")
-    value = getattr(next((layer for layer in _layers(env) if hasattr(layer, first)), env), first)
+    value = getattr(next((layer for layer in layers(env) if hasattr(layer, first)), env), first)
     for name in rest:
         value = value[name] if isinstance(value, Mapping) else getattr(value, name)
     return value
+
+
+def has_attr(env: Any, path: str) -> bool:
+    try:
+        get_attr(env, path)
+    except (AttributeError, KeyError):
+        return False
+    return True
 
 
 def set_attr(env: Any, path: str, value: Any) -> None:
@@ -23,9 +31,9 @@ def set_attr(env: Any, path: str, value: Any) -> None:
         owner = get_attr(env, parent)
     else:
         # A static look-up, since some wrappers forward reads but not writes.
-        layers = list(_layers(env))
-        owners = (layer for layer in layers if getattr_static(layer, name, _ABSENT) is not _ABSENT)
-        owner = next(owners, layers[-1])
+        chain = list(layers(env))
+        owners = (layer for layer in chain if getattr_static(layer, name, _ABSENT) is not _ABSENT)
+        owner = next(owners, chain[-1])
     if isinstance(owner, MutableMapping):
         owner[name] = value
     else:
@@ -40,7 +48,8 @@ def on_env(function: Callable[[Any], Any], driver: Any) -> Any:
     return function(driver.env)
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
+    """`env` and what it wraps, from the outside in."""
     seen = set()
     while env is not None and id(env) not in seen:
         seen.add(id(env))

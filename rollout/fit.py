@@ -25,15 +25,18 @@ def describe(value: Any) -> str:
     return f"{type(value).__name__} {reprlib.repr(value)}"
 
 
-def cast(value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    """A contiguous array of this dtype and shape that has the same values, or a `Misfit`."""
+def cast(value: Any, dtype: np.dtype, shape: tuple[int, ...], lenient: bool = False) -> np.ndarray:
+    """A contiguous array of this dtype and shape that has the same values, or a `Misfit`.
+
+    A float dtype may round floats and, if `lenient`, integers, but never to infinity.
+    """
     try:
-        return _cast(value, dtype, shape)
+        return _cast(value, dtype, shape, lenient)
     except Misfit as misfit:
         raise Misfit(f"expected {dtype} of shape {shape}, {misfit}") from None
 
 
-def _cast(value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+def _cast(value: Any, dtype: np.dtype, shape: tuple[int, ...], lenient: bool) -> np.ndarray:
     try:
         array = as_array(value)
     except (TypeError, ValueError) as error:
@@ -48,11 +51,13 @@ def _cast(value: Any, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
         return np.asarray(array, dtype, order="C")
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
-        if array.dtype.kind == dtype.kind == "f":
-            return result
-        # The first test sees a changed sign, the second a rounded integer.
-        changed = (result != array) | (result.astype(array.dtype) != array)
-    if changed.any():
+        if dtype.kind == "f" and (lenient or array.dtype.kind == "f"):
+            changed = np.isinf(result)
+            if np.count_nonzero(changed):
+                changed &= np.isfinite(array)
+        else:  # the first test sees a changed sign, the second a rounded integer
+            changed = (result != array) | (result.astype(array.dtype) != array)
+    if np.count_nonzero(changed):
         raise Misfit(f"found {array[changed][0]}, which {dtype} cannot hold")
     return result
 
@@ -64,8 +69,8 @@ def _always_holds(target: np.dtype, source: np.dtype) -> bool:
     return np.can_cast(source, target) and not rounds
 
 
-def fields(value: Any, keys: tuple[Any, ...], as_tuple: bool) -> list[Any]:
-    """The parts of a dict or tuple, in the order of `keys`."""
+def fields(value: Any, keys: tuple[Any, ...], as_tuple: bool, lenient: bool = False) -> list[Any]:
+    """The parts of a dict or tuple, in the order of `keys`. If `lenient`, a dict may have more."""
     if as_tuple:
         listed = isinstance(value, tuple | list) or np.ndim(value) > 0
         if not listed or len(value) != len(keys):
@@ -73,8 +78,8 @@ def fields(value: Any, keys: tuple[Any, ...], as_tuple: bool) -> list[Any]:
         return list(value)
     if not isinstance(value, Mapping):
         raise Misfit(f"expected a dict with keys {list(keys)}, found {describe(value)}")
-    if value.keys() != set(keys):
-        missing = [key for key in keys if key not in value]
+    missing = [key for key in keys if key not in value]
+    if missing or (len(value) > len(keys) and not lenient):
         problem = f": {missing[0]!r} is missing" if missing else ""
         raise Misfit(f"expected keys {list(keys)}, found {list(value)}{problem}")
     return [value[key] for key in keys]

@@ -15,7 +15,11 @@ MAX_DEPTH = 32
 
 
 def layout_of(space: Any, *, action: bool = False, depth: int = 0) -> Layout:
-    """The layout of `space`. That of an `action` also checks discrete values for their range."""
+    """The layout of `space`.
+
+    An observation may have integers that a float Box rounds, and keys that a Dict leaves out.
+    An `action` may not, and its discrete values must be in range.
+    """
     if depth > MAX_DEPTH:
         raise Misfit(f"a space may nest {MAX_DEPTH} levels deep, found more")
     part = partial(layout_of, action=action, depth=depth + 1)
@@ -23,12 +27,13 @@ def layout_of(space: Any, *, action: bool = False, depth: int = 0) -> Layout:
         case spaces.Space() if getattr(space, "loose", False):  # a description, not a promise
             return Loose(space.dtype, space.shape)
         case spaces.Box():
-            return Tensor(space.dtype, space.shape)
+            return Tensor(space.dtype, space.shape, not action)
         case spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
             low, high = integer_range(space) if action else (None, None)
-            return Tensor(space.dtype, space.shape, isinstance(space, spaces.Discrete), low, high)
+            scalar = isinstance(space, spaces.Discrete)
+            return Tensor(space.dtype, space.shape, not action, scalar, low, high)
         case spaces.Dict():
-            return Fields({key: part(value) for key, value in space.spaces.items()})
+            return Fields({key: part(value) for key, value in space.spaces.items()}, not action)
         case spaces.Tuple():
             return Fields(tuple(part(value) for value in space.spaces))
         case spaces.Sequence():

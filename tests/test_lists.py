@@ -1,3 +1,4 @@
+import gym
 import gymnasium
 import numpy as np
 import pytest
@@ -5,6 +6,7 @@ import pytest
 import rollout
 from rollout.drivers import driver_for
 from rollout.drivers.gymnasium import GymnasiumDriver
+from tests.adapter_envs import Teams
 from tests.agents import Lineup, plain
 
 
@@ -61,3 +63,39 @@ class Modernised(gymnasium.Env):
 )
 def test_gymnasium_envs_are_not_taken_for_matches(make_env):
     assert type(driver_for(make_env())) is GymnasiumDriver
+
+
+def test_a_match_that_fields_one_agent_keeps_its_axis_of_agents():
+    class Match(Teams, gym.Env):
+        pass
+
+    with rollout.Pool(lambda: gym.Wrapper(Match([1])), num_workers=0) as pool:
+        pool.recv()
+        pool.send([[0.5, 0]])
+        assert pool.recv().outcomes.reward.tolist() == [0.5]
+
+
+def test_a_match_without_marks_is_known_by_its_first_observation():
+    with rollout.Pool(lambda: Teams([2, 1, 3], declared=False), num_workers=0) as pool:
+        data = rollout.Collector(pool, lambda batch: batch.obs).collect(steps=9)
+    assert data.reward.tolist() == [1, 2] * 3 + [1] * 3 + [1, 2, 3] * 3
+
+
+def test_a_list_from_what_seemed_one_agent_names_the_way_out():
+    with rollout.Pool(lambda: Teams([1, 2], declared=False), num_workers=0) as pool:
+        pool.recv()
+        with pytest.raises(rollout.EnvError, match=r"found 2 of them.*ListsDriver\(env\)"):
+            pool.reset()
+            pool.recv()
+
+
+def test_a_stray_axis_does_not_make_a_match():
+    class Stray(Teams):
+        def observe(self):
+            return super().observe()[None]
+
+    with (
+        pytest.raises(rollout.EnvError, match=r"found float32 of shape \(1, 2\)"),
+        rollout.Pool(lambda: Stray([1], declared=False), num_workers=0) as pool,
+    ):
+        pool.recv()

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mushroom_rl.core import Environment, MDPInfo
-from mushroom_rl.environments import CarOnHill, GridWorld, InvertedPendulum
+from mushroom_rl.environments import CarOnHill, GridWorld, InvertedPendulum, Segway
 from mushroom_rl.utils.spaces import Box, Discrete
 
 import rollout
@@ -185,3 +185,13 @@ def test_the_global_seed_repeats_a_run_whose_envs_all_differ():
     first = starts()
     assert first == starts()
     assert len(set(first)) == 4
+
+
+def test_segway_runs_though_one_of_its_bounds_is_reversed():
+    env = Segway()
+    env.reset()
+    expected = [env.step(np.ones(1))[0].tolist() for _ in range(3)]
+    with rollout.Pool(Segway, 1) as pool:
+        assert pool.observation_space.high.tolist() == [np.pi / 2, 15, 75]
+        data = rollout.Collector(pool, constant(1.0)).collect(steps=3)
+    assert data.next_obs.tolist() == expected

@@ -1,5 +1,6 @@
 """Data of any space travels unchanged, and data that does not fit is an error."""
 
+from collections import OrderedDict
 from functools import partial
 
 import numpy as np
@@ -101,7 +102,11 @@ MISFITS = [
     (BYTES, [np.nan, 1], "found nan"),
     (FLOATS, 0.5, "expected float32 of shape (4,), found float64 of shape ()"),
     (FLOATS, np.zeros((1, 4), np.float32), "found float32 of shape (1, 4)"),
-    (FLOATS, [2**24 + 1, 0, 0, 0], "found 16777217"),
+    (FLOATS, np.array([np.inf, 0, 0, -1e39]), "found -1e+39, which float32 cannot hold"),
+    (FLOATS, [1e39, 0, 0, 0], "found 1e+39"),
+    (spaces.Box(0, 1, (1,), np.float16), np.float32([1e5]), "found 100000.0"),
+    (spaces.Box(0, 1, (1,), np.float16), [70_000], "found 70000"),
+    (spaces.Box(0, 1, (1,), np.int32), [2**31], "found 2147483648"),
     (FLOATS, np.zeros(4, complex), "found complex128"),
     (FLOATS, None, "found NoneType"),
     (FLOATS, ["1", "2", "3", "4"], "found list"),
@@ -109,7 +114,7 @@ MISFITS = [
     (spaces.Discrete(3), 2**63, "found 9223372036854775808"),
     (spaces.Text(3), b"abc", "expected text, found bytes"),
     (KEYED, {"a": [1, 2]}, "'b' is missing"),
-    (KEYED, {"a": [1, 2], "b": 0, "c": 0}, "found ['a', 'b', 'c']"),
+    (KEYED, {"a": [1, 2], "c": 0, "d": 0}, "'b' is missing"),
     (KEYED, {"a": [1, 2, 3], "b": 0}, "observation['a']: expected uint8 of shape (2,)"),
     (spaces.Tuple([BYTES, BYTES]), ([1, 2],), "expected a tuple of 2"),
     (spaces.Sequence(BYTES), 3, "expected a sequence"),
@@ -135,6 +140,10 @@ def test_an_observation_that_does_not_fit_is_an_error_on_any_step(space, obs, me
         (FLOATS, np.arange(8, dtype=np.float32)[::2], np.float32([0, 2, 4, 6])),
         (FLOATS, np.arange(4, dtype=">f4"), np.float32([0, 1, 2, 3])),
         (spaces.Box(0, 9, (2, 2)), np.float32([[1, 2], [3, 4]]).T, np.float32([[1, 3], [2, 4]])),
+        (FLOATS, [2**24 + 1, 0, 0, 0], np.float32([2**24, 0, 0, 0])),
+        (FLOATS, np.array([np.inf, -np.inf, 3e38, 1e-99]), np.float32([np.inf, -np.inf, 3e38, 0])),
+        (KEYED, {"a": [1, 2], "b": 0, "c": lambda: 0}, {"a": np.uint8([1, 2]), "b": np.int64(0)}),
+        (KEYED, OrderedDict(c=0, b=1, a=[1, 2]), {"a": np.uint8([1, 2]), "b": np.int64(1)}),
         (BYTES, [1.0, True], np.uint8([1, 1])),
         (spaces.Discrete(3), np.int32(2), np.int64(2)),
         (KEYED, {"b": True, "a": (1, 2)}, {"a": np.uint8([1, 2]), "b": np.int64(1)}),
@@ -158,6 +167,10 @@ def test_other_forms_of_the_same_value_fit(space, obs, expected):
         (spaces.MultiBinary(1), [[0], [2]], "found 2"),
         (KEYED, {"a": [[1, 2], [3, 4]]}, "'b' is missing"),
         (KEYED, {"a": [[1, 2], [3, 4]], "b": [0, 2]}, r"actions\['b'\]"),
+        (KEYED, {"a": [[1, 2], [3, 4]], "b": [0, 1], "c": [0, 1]}, r"found \['a', 'b', 'c'\]"),
+        (KEYED, [{"a": [1, 2], "b": 0, "c": 0}] * 2, r"found \['a', 'b', 'c'\]"),
+        (FLOATS, np.full((2, 4), 1e39), "float32 cannot hold"),
+        (FLOATS, np.full((2, 4), 2**24 + 1), "found 16777217"),
         (spaces.Text(3), ["a", 1], "expected text, found int 1"),
         (spaces.Sequence(BYTES), Ragged(np.ones((2, 2)), [0, 2, 1]), "never fall"),
         (spaces.Sequence(BYTES), Ragged(np.ones((2, 2)), [0, 2, 9]), r"shape \(9, 2\)"),
@@ -175,7 +188,19 @@ def test_actions_that_do_not_fit_send_nothing(space, actions, message):
 
 
 @pytest.mark.parametrize(
-    "reward", [0, 0.5, np.float32(0.5), np.int8(-3), np.array(0.5), np.array([0.5]), [0.5], True]
+    "reward",
+    [
+        0,
+        0.5,
+        np.float32(0.5),
+        np.int8(-3),
+        np.array(0.5),
+        np.array([0.5]),
+        [0.5],
+        True,
+        1e300,
+        -np.inf,
+    ],
 )
 def test_rewards_come_as_floats(reward):
     with rollout.Pool(partial(Scripted, [{"reward": reward}]), 1, num_workers=0) as pool:
@@ -190,7 +215,9 @@ def test_rewards_come_as_floats(reward):
         ("reward", np.ones(2)),
         ("reward", None),
         ("reward", "1"),
-        ("terminated", None),
+        ("reward", np.longdouble("1e400")),
+        ("reward", np.longdouble(["-1e400"])),
+        ("terminated", "no"),
         ("info", [1]),
     ],
 )
@@ -198,6 +225,27 @@ def test_a_step_of_the_wrong_kind_is_an_error(part, value):
     pool = rollout.Pool(partial(Scripted, [{part: value}]), 1, num_workers=0)
     with pool, pytest.raises(rollout.EnvError, match=f"{part}: expected"):
         exchange(pool, [0])
+
+
+def test_none_is_false_for_a_flag():
+    script = [{"terminated": None, "truncated": None}]
+    with rollout.Pool(partial(Scripted, script), 1, num_workers=0) as pool:
+        assert not exchange(pool, [0]).outcomes.episode_over.any()
+
+
+@given(st.lists(st.floats() | st.floats(3.4028e38, 3.4029e38), min_size=1, max_size=40))
+def test_narrowing_agrees_with_numpy_or_refuses_what_would_become_infinite(values):
+    layout, row = layout_of(spaces.Box(0, 1, (len(values),))), np.array(values)
+    with np.errstate(over="ignore"):
+        expected = row.astype(np.float32)
+    if (np.isinf(expected) != np.isinf(row)).any():
+        with pytest.raises(ValueError, match="cannot hold"):
+            layout.stack([row])
+        with pytest.raises(ValueError, match="cannot hold"):
+            layout.conform(np.stack([np.zeros_like(row), row]), 2)
+    else:
+        np.testing.assert_array_equal(layout.stack([row, row]), [expected] * 2)
+        np.testing.assert_array_equal(layout.conform(np.stack([row, row]), 2), [expected] * 2)
 
 
 def test_a_space_that_nests_too_deep_is_refused():

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
 from functools import partial
-from operator import attrgetter, methodcaller
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -63,10 +62,8 @@ class VectorEnv(AsyncVectorEnv):
         self._pool = _start_pool(env_fns, self.autoreset_mode, num_workers, max_concurrency)
         try:
             with own_errors:
-                each = self._pool.apply(attrgetter("observation_space", "action_space"))
-                [(metadata, self.render_mode)] = self._pool.apply(
-                    attrgetter("metadata", "render_mode"), 0
-                )
+                each = self._pool.apply(lockstep_jobs.spaces)
+                [(metadata, self.render_mode)] = self._pool.apply(lockstep_jobs.rendering_of, 0)
             observed, acted = map(list, zip(*each, strict=True))
             self.action_space, self.single_action_space = gymnasium_spaces.action_spaces(acted)
             self.observation_space, self.single_observation_space = (
@@ -149,7 +146,7 @@ class VectorEnv(AsyncVectorEnv):
         if len(values) != self.num_envs:
             raise ValueError(f"expected {self.num_envs} values for {name!r}, found {len(values)}")
         with own_errors:
-            self._pool.apply([methodcaller("set_wrapper_attr", name, value) for value in values])
+            self._pool.apply([partial(lockstep_jobs.set_wrapper_attr, name, v) for v in values])
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Give a pending call `timeout` seconds, then close the pool, which takes bounded time."""

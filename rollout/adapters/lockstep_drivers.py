@@ -8,7 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 from rollout.drivers import AgentsDriver, Driver, driver_for
+from rollout.drivers.gym_api import gymnasium_api
 from rollout.drivers.gymnasium import GymnasiumDriver
+from rollout.drivers.lists import UndecidedDriver
+from rollout.drivers.protocols import from_gym
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -34,20 +37,21 @@ class LockstepDriver(Driver):
 
     def __init__(self, env: Any, action_space: spaces.Space) -> None:
         super().__init__(env)
-        self._spaces = _map_spaces(_observed, env.observation_space), action_space
+        self._api = gymnasium_api(env)
+        self._spaces = _map_spaces(_observed, from_gym(env.observation_space)), action_space
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         return self._spaces
 
     def reset(self, seed: int | None, options: Any) -> Any:
-        return self.env.reset(**(options or {}))
+        return self._api.reset(**(options or {}))
 
 
 class SameStepDriver(LockstepDriver):
     """Puts the final observation, just as the env gave it, into the info of an episode's end."""
 
     def step(self, action: Any) -> Any:
-        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        observation, reward, terminated, truncated, info = result = self._api.step(action)
         if terminated or truncated:
             return observation, reward, terminated, truncated, self._final(observation, info or {})
         return result
@@ -74,29 +78,33 @@ class NextStepDriver(LockstepDriver):
     def step(self, action: Any) -> Any:
         if self._finished:
             self._finished = False
-            observation, info = self.env.reset()
+            observation, info = self._api.reset()
             return observation, 0.0, False, False, info
-        observation, _, terminated, truncated, _ = result = self.env.step(action)
+        observation, _, terminated, truncated, _ = result = self._api.step(action)
         if terminated or truncated:  # keeping every step would push the envs out of the cache
             self._last = observation
         return result
 
 
 def for_gymnasium(env_fn: Callable[[], Any], same_step: bool) -> Driver:
-    env = env_fn()
-    if not isinstance(driver_for(env), GymnasiumDriver):
+    driver = driver_for(env_fn())
+    env = driver.env
+    if not isinstance(driver, GymnasiumDriver | UndecidedDriver):
         raise TypeError(f"expected a Gymnasium env with one agent, found {type(env)}")
     kind = SameStepDriver if same_step else NextStepDriver
-    return kind(env, _map_spaces(lambda leaf: _ANY_ACTION, env.action_space))
+    return kind(env, _map_spaces(lambda leaf: _ANY_ACTION, from_gym(env.action_space)))
 
 
 def for_sb3(env_fn: Callable[[], Any]) -> Driver:
     driver = driver_for(env_fn())
-    if isinstance(driver, AgentsDriver):
-        return driver
-    if not isinstance(driver, GymnasiumDriver):
+    if isinstance(driver, UndecidedDriver):
+        driver = driver.as_match() or GymnasiumDriver(driver.env)
+    if isinstance(driver, GymnasiumDriver):
+        driver = SB3Driver(driver.env, _ANY_ACTION)  # SB3 nests by env first
+    elif not isinstance(driver, AgentsDriver):
         raise TypeError(f"expected a Gymnasium env or a match of agents, found {type(driver.env)}")
-    return SB3Driver(driver.env, _ANY_ACTION)  # SB3 nests by env first
+    driver.reward_dtype = "float32"
+    return driver
 
 
 def _map_spaces(function: Callable[[spaces.Space], spaces.Space], space: Any) -> spaces.Space:

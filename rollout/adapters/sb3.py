@@ -12,7 +12,6 @@ from gymnasium.error import ResetNeeded
 from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.subproc_vec_env import SubprocVecEnv
 
-from rollout import attributes
 from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.capacity import affordable_workers
 from rollout.adapters.lockstep import own_errors
@@ -131,13 +130,13 @@ class VecEnv(SubprocVecEnv):
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         """`attr_name` may be a dotted path."""
-        return self._ask(partial(attributes.get_attr, path=attr_name), indices)()
+        return self._ask(partial(lockstep_jobs.get_attr, attr_name), indices)()
 
     def get_attr_async(self, attr_name: str, indices: Indices = None) -> None:
         """Start a `get_attr`. Steps and other calls may come before its `get_attr_wait`."""
         if self._asked is not None:
             raise UsageError("a get_attr_async() is pending: call get_attr_wait() first")
-        self._asked = self._ask(partial(attributes.get_attr, path=attr_name), indices)
+        self._asked = self._ask(partial(lockstep_jobs.get_attr, attr_name), indices)
 
     def get_attr_wait(self) -> list[Any]:
         answer, self._asked = self._asked, None
@@ -151,7 +150,7 @@ class VecEnv(SubprocVecEnv):
     def env_method(
         self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
     ) -> list[Any]:
-        job = partial(attributes.call, path=method_name, args=method_args, kwargs=method_kwargs)
+        job = partial(lockstep_jobs.call, method_name, method_args, method_kwargs)
         return self._ask(job, indices)()
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from copy import copy
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,7 @@ class EnvRows:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        [self.spaces] = pool.apply(attrgetter("observation_space", "action_space"), 0)
+        [self.spaces] = pool.apply(lockstep_jobs.spaces, 0)
         self.env_ids = np.arange(pool.num_envs)
         self.active = np.ones(pool.num_envs, bool)
 

@@ -9,7 +9,7 @@ __all__ = ["AgentsDriver", "Driver", "HostDriver", "driver_for"]
 
 # Each has `recognise(env)`, which returns a driver or None, and imports no library to find out.
 # The most particular protocols come first.
-_PROTOCOLS = ("entity_gym", "mushroom", "pettingzoo", "rlgym", "lists", "gymnasium")
+_PROTOCOLS = ("entity_gym", "mushroom", "pettingzoo", "rlgym", "vector", "lists", "gymnasium")
 
 
 def driver_for(env: Any) -> Driver:

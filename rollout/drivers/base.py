@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollout.attributes import get_attr
+from rollout.drivers import rendering
 
 
 class Driver:
@@ -10,6 +10,8 @@ class Driver:
 
     #: Whether a reward that is no number travels as an object, instead of being an error.
     object_rewards = False
+    #: What the caller keeps rewards in. A finite one that is too large for it is an error.
+    reward_dtype = "float64"
     #: The pool's setting, there before the first reset.
     autoreset = True
 
@@ -35,7 +37,7 @@ class Driver:
         return self.env.set_state(state)
 
     def render(self) -> Any:
-        return get_attr(self.env, "render")()
+        return rendering.render(self.env)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

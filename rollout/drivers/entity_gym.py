@@ -33,6 +33,7 @@ def listing_flags(create: Callable[..., Any], *args: Any) -> Driver:
     env = create(*args)
     if (driver := recognise(env, lists_flags=True)) is None:
         raise TypeError(f"expected an entity-gym Environment or VecEnv, found {type(env)}")
+    driver.reward_dtype = "float32"
     return driver
 
 

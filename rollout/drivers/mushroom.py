@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollout.drivers.base import Driver, derives_from
+from rollout.drivers.protocols import box_between
 from rollout.seeds import seed_global_generators
 
 
@@ -68,5 +69,5 @@ def _converted(space: Any) -> Any:
     if derives_from(space, "mushroom_rl", "Box"):
         # Always float64: `data_type` is only on the dev branch, and its envs need not keep to it.
         low, high = (np.broadcast_to(bound, space.shape) for bound in (space.low, space.high))
-        return spaces.Box(low.astype(float), high.astype(float), dtype=np.float64)
+        return box_between(low.astype(float), high.astype(float), np.float64)
     return space

@@ -1,31 +1,22 @@
-"""What the multi-agent protocols share: telling them apart, and reading their spaces."""
+"""What the protocols share: telling them apart, and reading their spaces."""
 
-import inspect
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from rollout.drivers.base import derives_from
+from rollout.spaces import same
+
+
+def has_gym_methods(env: Any) -> bool:
+    return all(hasattr(env, n) for n in ("reset", "step", "observation_space", "action_space"))
 
 
 def has_spaces_by_agent(env: Any) -> bool:
     return callable(getattr(env, "observation_space", None)) or (
         not hasattr(env, "observation_space") and hasattr(env, "observation_spaces")
     )
-
-
-def takes_seed(env: Any) -> bool:
-    """Whether `reset` takes a seed. Wrappers that pass on any argument leave it to their env."""
-    try:
-        parameters = inspect.signature(env.reset).parameters
-    except ValueError:  # a compiled method may have no signature
-        return True
-    if "seed" in parameters:
-        return True
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return False
-    inner = getattr(env, "env", env)
-    return inner is env or not hasattr(inner, "reset") or takes_seed(inner)
 
 
 def declared_spaces(env: Any, agent: Any) -> tuple[Any, Any]:
@@ -38,7 +29,7 @@ def declared_spaces(env: Any, agent: Any) -> tuple[Any, Any]:
 def from_gym(space: Any) -> Any:
     """Gymnasium's form of a space of the old `gym` package. Any other comes back as it is."""
     if derives_from(space, "gym", "Box"):
-        return spaces.Box(space.low, space.high, space.shape, space.dtype)
+        return box_between(space.low, space.high, space.dtype)
     if derives_from(space, "gym", "Discrete"):
         return spaces.Discrete(space.n, start=getattr(space, "start", 0))
     if derives_from(space, "gym", "MultiDiscrete"):
@@ -46,7 +37,42 @@ def from_gym(space: Any) -> Any:
     if derives_from(space, "gym", "MultiBinary"):
         return spaces.MultiBinary(space.n)
     if derives_from(space, "gym", "Dict"):
-        return spaces.Dict([(key, from_gym(part)) for key, part in space.spaces.items()])
+        return spaces.Dict([(key, _part(part)) for key, part in space.spaces.items()])
     if derives_from(space, "gym", "Tuple"):
-        return spaces.Tuple(map(from_gym, space.spaces))
+        return spaces.Tuple(map(_part, space.spaces))
+    if derives_from(space, "gym", "Sequence"):
+        return spaces.Sequence(_part(space.feature_space))
+    if derives_from(space, "gym", "Graph"):
+        return spaces.Graph(from_gym(space.node_space), from_gym(space.edge_space))
+    if derives_from(space, "gym", "Text"):
+        letters = "".join(sorted(getattr(space, "character_set", None) or space.charset))  # 0.25
+        return spaces.Text(space.max_length, min_length=space.min_length, charset=letters)
     return space
+
+
+def box_between(one: np.ndarray, other: np.ndarray, dtype: Any) -> spaces.Box:
+    """Other libraries let a lower bound lie above the upper one, which Gymnasium refuses."""
+    low, high = np.asarray(np.minimum(one, other)), np.asarray(np.maximum(one, other))
+    return spaces.Box(low, high, low.shape, dtype)
+
+
+def _part(space: Any) -> spaces.Space:
+    converted = from_gym(space)
+    return converted if isinstance(converted, spaces.Space) else _Custom(converted)
+
+
+class _Custom(spaces.Space):
+    """A user's own `gym` space, in a class that Gymnasium's containers accept."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.original = original
+
+    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        return self.original.sample()
+
+    def contains(self, x: Any) -> bool:
+        return self.original.contains(x)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Custom) and same(self.original, other.original)
