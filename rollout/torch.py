@@ -1,6 +1,7 @@
 """Turns an `nn.Module` into a policy; see docs/torch.md."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext, suppress
 from itertools import chain
 from typing import Any
 
@@ -10,19 +11,24 @@ from torch import nn
 
 from rollout.arguments import count
 from rollout.batch import Batch, key_defaults
+from rollout.containers import _mapping_maker
 from rollout.player import Act
-from rollout.tree import Ragged, Tree, map_leaves
+from rollout.portable import PortableState
+from rollout.torch_modes import EvalMode
+from rollout.tree import Ragged, Tree
 
 __all__ = ["Policy", "to_numpy", "to_tensors"]
 
 _CPU = torch.device("cpu")
+_NO_WEIGHT = torch.empty(0)
 
 
 class Policy:
     """Calls `module(obs)` on tensors, in inference and eval mode, and returns its result as arrays.
 
     The module returns actions or an `Act`. Once it has returned a state, it gets that back as the
-    keyword `state`. Inputs follow the device and floating dtype of its parameters.
+    keyword `state`. Inputs follow the device and floating dtype of its parameters. Other threads
+    see no change of mode, so they may train the module meanwhile.
 
     Args:
         module: It is not copied, so the policy always has its current weights.
@@ -49,37 +55,31 @@ class Policy:
         self._method = method
         self._threads = count("threads", threads)
         self._info_keys = key_defaults(info_keys)
-        self._layers = list(module.modules()) if eval_mode else []
-        # `module.to()` changes a parameter in place, so this one tells where the module is now.
-        weights = (w for w in chain(module.parameters(), module.buffers()) if w.is_floating_point())
-        self._sample = next(weights, torch.empty(0))
+        self._eval_mode = eval_mode
 
     def __call__(self, batch: Batch) -> Any:
         threads = torch.get_num_threads()
-        # Through `vars`, since `eval()` and `train()` take longer than a small network does.
-        training = [flags for flags in map(vars, self._layers) if flags.get("training")]
         try:
-            for flags in training:
-                flags["training"] = False
             if threads != self._threads:
                 torch.set_num_threads(self._threads)
-            with torch.inference_mode():
+            with EvalMode() if self._eval_mode else nullcontext(), torch.inference_mode():
                 return self._act(batch)
         finally:
             if threads != self._threads:
                 torch.set_num_threads(threads)
-            for flags in training:
-                flags["training"] = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return PortableState(vars(self))
 
     def get_weights(self) -> dict[str, Any]:
         """A copy of the module's state dict as arrays, which load on a machine without a GPU."""
-        return _map(np.copy, np.ndarray, to_numpy(self.module.state_dict()))
+        return _map(np.copy, np.ndarray, to_numpy(self.module.state_dict()), False)
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         self.module.load_state_dict(to_tensors(weights))
 
     def _act(self, batch: Batch) -> Any:
-        device, dtype = self._sample.device, self._sample.dtype
+        device, dtype = _placement(self.module)
         keywords = {}
         for key, default in self._info_keys.items():
             keywords[key] = to_tensors(batch.infos.column(key, default), device, dtype)
@@ -90,8 +90,32 @@ class Policy:
             to_tensors(batch.obs, device, dtype), **keywords
         )
         if isinstance(result, Act):
-            return Act(*to_numpy((result.action, result.extras, result.state)))
+            state = None if result.state is None else _to_host(result.state, True)
+            action, extras = to_numpy((result.action, result.extras))
+            return Act(action, extras, state)
         return to_numpy(result)
+
+
+def _placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
+    """Asked at each call, since moving or loading a module can replace its tensors."""
+    weight = _first_float(module, "_parameters")
+    if weight is None:
+        weight = _first_float(module, "_buffers")
+    if weight is not None:
+        return weight.device, weight.dtype
+    other = next(chain(module.parameters(), module.buffers()), _NO_WEIGHT)
+    return other.device, torch.get_default_dtype()
+
+
+def _first_float(module: Any, table: str) -> torch.Tensor | None:
+    """Several times as quick as `parameters()`, which a small network would notice."""
+    for weight in getattr(module, table).values():
+        if weight is not None and weight.is_floating_point():
+            return weight
+    for layer in module._modules.values():
+        if layer is not None and (weight := _first_float(layer, table)) is not None:
+            return weight
+    return None
 
 
 def to_tensors(
@@ -114,16 +138,21 @@ def to_tensors(
             tensor = tensor.to(dtype)
         if target == _CPU:
             return tensor
-        if target.type != "cuda":
-            return tensor.to(target)
-        # Torch caches pinned blocks, and reuses one only when the copy out of it has finished.
-        return tensor.pin_memory().to(target, non_blocking=True)
+        # CUDA has read unpinned memory by the time that this returns, so the array may change.
+        return tensor.to(target, non_blocking=target.type == "cuda")
 
-    return _map(convert, np.ndarray, tree)
+    return _map(convert, np.ndarray, tree, True)
 
 
 def to_numpy(tree: Tree) -> Tree:
-    """The same nesting with arrays, which share the memory of CPU tensors where they can."""
+    """The same nesting with arrays, which share the memory of CPU tensors where they can.
+
+    A TensorDict cannot hold arrays, so it becomes a dict.
+    """
+    return _to_host(tree, False)
+
+
+def _to_host(tree: Tree, keep_tensor_dicts: bool) -> Tree:
     copying: set[torch.device] = set()
 
     def convert(tensor: torch.Tensor) -> np.ndarray:
@@ -135,24 +164,35 @@ def to_numpy(tree: Tree) -> Tree:
             tensor = tensor.detach().resolve_conj().resolve_neg().to(_CPU, non_blocking=True)
         return tensor.numpy(force=True)
 
-    arrays = _map(convert, torch.Tensor, tree)
+    arrays = _map(convert, torch.Tensor, tree, keep_tensor_dicts)
     for device in copying:
         torch.cuda.current_stream(device).synchronize()
     return arrays
 
 
-def _map(convert: Callable[[Any], Any], kind: type, tree: Tree) -> Tree:
-    """Convert each leaf of this kind, also the values and offsets of a `Ragged`."""
+def _map(convert: Callable[[Any], Any], kind: type, tree: Tree, keep_tensor_dicts: bool) -> Tree:
+    """Convert each leaf of this kind, in containers of the same types."""
     if isinstance(tree, kind):
         return convert(tree)
 
-    def visit(leaf: Any) -> Any:
-        if isinstance(leaf, kind):
-            return convert(leaf)
-        if isinstance(leaf, Ragged):
-            return Ragged(_map(convert, kind, leaf.values), _map(convert, kind, leaf.offsets))
-        if isinstance(leaf, list):
-            return [_map(convert, kind, item) for item in leaf]
-        return leaf
+    def visit(part: Tree) -> Tree:
+        return _map(convert, kind, part, keep_tensor_dicts)
 
-    return map_leaves(visit, tree)
+    if isinstance(tree, tuple | list):
+        return getattr(type(tree), "_make", type(tree))([visit(part) for part in tree])
+    if isinstance(tree, Ragged):
+        return Ragged(visit(tree.values), visit(tree.offsets))
+    if tree is None or not isinstance(tree, dict | Mapping):
+        return tree
+    is_tensor_dict = hasattr(tree, "batch_dims")
+    if is_tensor_dict and keep_tensor_dicts:
+
+        def through_array(tensor: torch.Tensor) -> torch.Tensor:
+            return torch.as_tensor(convert(tensor if kind is torch.Tensor else to_numpy(tensor)))
+
+        return tree.apply(through_array, device=None)  # type: ignore[attr-defined]
+    parts = {key: visit(part) for key, part in tree.items()}
+    if type(tree) is not dict and not is_tensor_dict:
+        with suppress(TypeError):  # it cannot be built from its items
+            return _mapping_maker(tree)(parts)
+    return parts

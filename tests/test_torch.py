@@ -1,6 +1,11 @@
+import copy
 import pickle
+from collections import OrderedDict, UserDict, namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import MappingProxyType
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -8,11 +13,13 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from tensordict import TensorDict
 from torch import nn
 
 import rollout
 from rollout import Act, Batch, Ragged
 from rollout.batch import Infos
+from rollout.portable import Portable
 from rollout.torch import Policy, to_numpy, to_tensors
 from tests.envs import Counter, Echo
 
@@ -84,6 +91,33 @@ def test_recurrent_state_follows_each_life():
     np.testing.assert_allclose(data.extras["hidden"], np.array(expected)[data.step], atol=1e-6)
 
 
+Pair = namedtuple("Pair", "h c")
+
+
+@pytest.mark.parametrize(
+    ("pack", "key"),
+    [
+        (Pair, 0),
+        (lambda h, c: [h, c], 0),
+        (lambda h, c: OrderedDict(h=h, c=[Pair(c, c)]), "h"),
+        (lambda h, c: UserDict(h=h, c=c), "h"),
+        (lambda h, c: MappingProxyType({"h": h, "c": c}), "h"),
+        (lambda h, c: TensorDict({"h": h, "inner": {"c": c}}, [len(h)], device="cpu"), "h"),
+    ],
+    ids=["namedtuple", "list", "nested", "userdict", "proxy", "tensordict"],
+)
+def test_state_keeps_its_containers_and_extras_may_be_a_tensordict(pack, key):
+    def act(obs, state=None):
+        zeros = torch.zeros(len(obs), 1)
+        assert state is None or type(state) is type(pack(zeros, zeros))
+        count = zeros if state is None else state[key]
+        extras = TensorDict({"count": count[:, 0].bfloat16()}, [len(obs)])
+        return Act(zeros[:, 0].long(), extras, pack(count.add(1), zeros))
+
+    data = collect(partial(Counter, 3), Policy(Calling(act)), 7, num_envs=2)
+    assert data.extras["count"].tolist() == data.step.tolist()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_floats_follow_the_module_and_integers_stay(dtype):
     seen = []
@@ -116,6 +150,27 @@ def test_inputs_follow_the_module_to_its_device():
     assert Policy(module)(batch_of(np.zeros(1))).tolist() == ["meta"]
 
 
+def test_inputs_follow_tensors_and_layers_that_are_replaced():
+    module = Calling(lambda obs: np.array([f"{obs.device.type} {obs.dtype}"]))
+    policy = Policy(module)
+
+    def seen():
+        return policy(batch_of(np.zeros(1))).item()
+
+    module.load_state_dict({"scale": torch.ones((), dtype=torch.float16)}, assign=True)
+    assert seen() == "cpu torch.float16"
+    module.scale = None
+    module.register_buffer("count", torch.ones(1, dtype=torch.int64, device="meta"))
+    assert seen() == "meta torch.float32"
+    module.register_buffer("mean", torch.ones(1))
+    module.double()
+    assert seen() == "cpu torch.float64"
+    module.head = nn.Sequential(nn.Tanh(), nn.Linear(1, 1, dtype=torch.bfloat16))
+    assert seen() == "cpu torch.bfloat16"
+    policy.module = Calling(module.function)
+    assert seen() == "cpu torch.float32"
+
+
 def test_info_keys_arrive_as_keywords():
     module = Calling(lambda obs, mask: mask.int().argmax(1))
     infos = Infos.of([{"mask": np.array([False, True])}, {}])
@@ -145,6 +200,51 @@ def test_modes_and_threads_hold_inside_a_call_only_even_if_it_raises():
     assert not torch.is_inference_mode_enabled()
 
 
+def drops(function):
+    return bool((function(torch.ones(200)) == 0).any())
+
+
+def elsewhere(function, *args):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *args).result()
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [
+        lambda layer: layer,
+        lambda layer: layer.forward,
+        lambda layer: lambda x: layer(x),
+        lambda layer: torch.compile(layer, backend="eager", fullgraph=True),
+    ],
+    ids=["layer", "method", "closure", "compiled"],
+)
+def test_only_the_calling_thread_sees_eval_mode(reach):
+    module = Calling(lambda obs: np.array([drops(module.drop), elsewhere(drops, module.drop)]))
+    policy = Policy(module)
+    module.layer = nn.Dropout()
+    module.drop = reach(module.layer)
+    assert drops(module.drop)
+    assert policy(batch_of(np.zeros(2))).tolist() == [False, True]
+    assert drops(module.drop)
+
+
+def test_a_mode_set_during_a_call_holds_for_the_thread_that_set_it():
+    def act(obs):
+        elsewhere(module.theirs.eval)
+        elsewhere(module.frozen.train)
+        module.ours.eval()
+        module.noisy.train()
+        module.built = nn.Dropout().eval()
+        return np.array([layer.training for layer in module.children()])
+
+    module = Calling(act)
+    module.theirs, module.frozen = nn.Dropout(), nn.Dropout().eval()
+    module.ours, module.noisy = nn.Dropout(), nn.Dropout().eval()
+    assert Policy(module)(batch_of(np.zeros(5))).tolist() == [False, False, False, True, False]
+    assert [layer.training for layer in module.children()] == [False, True, True, False, False]
+
+
 def test_collecting_leaves_batch_norm_alone_unless_asked():
     module = nn.BatchNorm1d(1)
     batch = batch_of(np.float32([[1], [3]]))
@@ -171,6 +271,48 @@ def test_weights_are_a_snapshot_that_loads_into_a_pickled_policy():
         array.flags.writeable = False  # as Ray delivers them
     other.set_weights(weights)
     np.testing.assert_array_equal(other(batch), expected)
+
+
+def script_inside(module):
+    return nn.Sequential(torch.jit.script(module))
+
+
+def traced(module):
+    return torch.jit.trace(module, torch.ones(1, 2))
+
+
+@pytest.mark.parametrize("convert", [nn.Sequential, torch.jit.script, traced, script_inside])
+@pytest.mark.parametrize("pickler", [pickle, cloudpickle])
+def test_a_pickled_policy_acts_alike_and_takes_weights(convert, pickler):
+    policy, batch = Policy(convert(nn.Linear(2, 2))), batch_of(np.ones((1, 2)))
+    other = pickle.loads(pickler.dumps(policy))
+    np.testing.assert_array_equal(other(batch), policy(batch))
+    other.set_weights({key: 0 * value for key, value in policy.get_weights().items()})
+    assert policy(batch).all() and not other(batch).any()
+
+
+def test_what_was_on_a_gpu_loads_on_the_cpu(monkeypatch):
+    module = nn.Linear(2, 2)
+    module.device, module.noise = torch.device("cuda:1"), torch.Generator().manual_seed(3)
+    torch.rand(3, generator=module.noise)
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:1")
+    pickled, function = pickle.dumps(Policy(module)), Portable(lambda: module)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    loaded = [pickle.loads(pickled).module]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)  # but it is not ours
+    loaded.append(function.unpack(gpus=False)())
+    for other in loaded:
+        assert other.device == other.weight.device == torch.device("cpu")
+        assert other.weight.equal(module.weight)
+        assert other.noise.get_state().equal(module.noise.get_state())
+
+
+def test_policies_that_share_a_module_still_do_as_copies():
+    module = nn.Linear(2, 2)
+    policies = Policy(module), Policy(module)
+    for one, other in (Portable(policies).unpack(), copy.deepcopy(policies)):
+        assert one.module is other.module is not module
+    assert copy.copy(policies[0]).module is module
 
 
 @pytest.mark.filterwarnings("error")
