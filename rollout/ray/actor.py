@@ -1,6 +1,6 @@
 """What runs in each Ray actor, and the messages that it gets and gives."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +12,8 @@ from rollout.batch import Batch
 from rollout.errors import Misfit, WorkerFailure
 from rollout.player import Act
 from rollout.pool import Pool
-from rollout.ray.recipe import Launch, Shipment
+from rollout.ray.call_thread import CallThread, Halted
+from rollout.ray.recipe import Launch, Shipment, unpack_policy
 
 VERSION_KEY = "policy_version"
 
@@ -23,6 +24,7 @@ class Version:
 
     number: int = 0
     policy: Any = None  # a reference to a packed policy that replaces the recipe's
+    since: Mapping[Any, int] = field(default_factory=dict)  # by role: when its policy was new
     weights: Mapping[Any, Any] = field(default_factory=dict)  # references, by role or None
 
 
@@ -36,25 +38,36 @@ class Restarted(Exception):
     """Ray has restarted this actor, so its pool is gone."""
 
 
-class _Halted(Exception):
-    pass
+class _Wrapped(Mapping[Any, Any]):
+    """A view, since policies by role may gain a role in mid-run.
 
+    The collector keeps a role's recurrent state as long as it gets the same function from this.
+    """
 
-class _Wrapped(Mapping[str, Any]):
-    """A view, since policies by role may gain a role in mid-run."""
-
-    def __init__(self, wrapper: Callable[..., Act], policies: Mapping[str, Any]) -> None:
+    def __init__(self, wrapper: Callable[..., Act], policy: Any) -> None:
         self._wrapper = wrapper
-        self._policies = policies
+        self._has_roles = isinstance(policy, Mapping)
+        self._wrapped: dict[Any, Any] = {}
+        self.replace(policy, ())
 
-    def __getitem__(self, role: str) -> Any:
-        return partial(self._wrapper, self._policies[role])
+    def replace(self, policy: Any, same_roles: Container[Any]) -> None:
+        self.policies = policy if self._has_roles else {None: policy}
+        self._wrapped = {role: each for role, each in self._wrapped.items() if role in same_roles}
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._policies)
+    def for_collector(self) -> Any:
+        return self if self._has_roles else self[None]
+
+    def __getitem__(self, role: Any) -> Any:
+        if role not in self._wrapped:
+            self.policies[role]  # raises if there is none
+            self._wrapped[role] = lambda batch: self._wrapper(self.policies[role], batch)
+        return self._wrapped[role]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.policies)
 
     def __len__(self) -> int:
-        return len(self._policies)
+        return len(self.policies)
 
 
 class Actor:
@@ -62,8 +75,9 @@ class Actor:
 
     def __init__(self) -> None:
         self._pool: Pool | None = None
+        self._thread = CallThread()
         self._serial = 0  # of the running call
-        self._halted = -1  # calls up to this serial stop, even if an env hangs
+        self._halted = -1  # calls up to this serial stop, even if an env or policy hangs
         self._progress: dict[int, Reply] = {}  # of the latest evaluation, by its serial
 
     @ray.method(concurrency_group="control", max_task_retries=-1)
@@ -80,34 +94,44 @@ class Actor:
 
     def start(self, shipment: Shipment, launch: Launch) -> Reply:
         self.close()  # an actor that was only out of reach still has its pool
-        recipe = shipment.unpack()
-        self._pool = pool = recipe.make_pool(seed=launch.seed, first_env_id=launch.first_env_id)
-        self._policy = recipe.make_policy(pool, launch)
-        self._collector = recipe.make_collector(pool, self._stamping(self._policy))
-        self._collector.heed = self._check_halt
-        self._version = Version()
-        self._roles_told: Any = None
-        return self._reply(None)
+        return self._thread.run(partial(self._start, shipment, launch))
 
     def run(self, serial: int, version: Version, method: str, arguments: dict[str, Any]) -> Reply:
         """One call of the collector. If it is halted, the collector keeps its rows for `flush`."""
         if self._pool is None:
             raise Restarted
-        self._serial = serial
+        work = partial(self._run, serial, version, method, arguments)
         try:
-            self._check_halt()
             if method == "flush":
-                return self._reply(self._flush())
-            self._adopt(version)
-            call = self._evaluate if method == "evaluate" else self._collector.collect
-            return self._reply(call(**arguments))
-        except _Halted:
-            return self._reply(None)
+                return self._thread.run_past_policy(work)
+            return self._thread.run(work, lambda: serial <= self._halted)
+        except Halted:
+            return self._thread.run_past_policy(partial(self._reply, None))
 
     def close(self) -> None:
         """The collector keeps its rows, and `flush` then waits for nothing."""
         if self._pool is not None:
-            self._pool.close()
+            self._thread.run_past_policy(self._pool.close)
+
+    def _start(self, shipment: Shipment, launch: Launch) -> Reply:
+        self._launch = launch
+        recipe = shipment.unpack()
+        self._pool = pool = recipe.make_pool(seed=launch.seed, first_env_id=launch.first_env_id)
+        self._wrapped = _Wrapped(self._act, recipe.make_policy(pool, launch))
+        self._collector = recipe.make_collector(pool, self._wrapped.for_collector())
+        self._collector.heed = self._check_halt
+        self._version = Version()
+        self._roles_told: Any = None
+        return self._reply(None)
+
+    def _run(self, serial: int, version: Version, method: str, arguments: dict[str, Any]) -> Reply:
+        self._serial = serial
+        self._check_halt()
+        if method == "flush":
+            return self._reply(self._flush())
+        self._adopt(version)
+        call = self._evaluate if method == "evaluate" else self._collector.collect
+        return self._reply(call(**arguments))
 
     def _flush(self) -> Any:
         try:
@@ -128,31 +152,30 @@ class Actor:
         if version.number == self._version.number:
             return
         if version.policy != self._version.policy:
-            policy = ray.get(version.policy).unpack()
-            self._collector.policy = self._stamping(policy)
-            self._policy = policy
+            policy = unpack_policy(ray.get(version.policy), self._launch, version.number)
+            same = [role for role, since in version.since.items() if since <= self._version.number]
+            self._wrapped.replace(policy, same)
+            self._collector.policy = self._wrapped.for_collector()
         for role, weights in version.weights.items():
-            (self._policy if role is None else self._policy[role]).set_weights(ray.get(weights))
+            self._wrapped.policies[role].set_weights(ray.get(weights))
         self._version = version
-
-    def _stamping(self, policy: Any) -> Any:
-        if isinstance(policy, Mapping):
-            return _Wrapped(self._act, policy)
-        return partial(self._act, policy)
 
     def _act(self, policy: Callable[[Batch], Any], batch: Batch) -> Act:
         versions = np.empty(len(batch), np.int64)
         versions.fill(self._version.number)
-        act = policy(batch)
+        act = self._thread.decide(policy, batch, self._collector.pool)
         if not isinstance(act, Act):
             return Act(act, {VERSION_KEY: versions})
-        if act.extras is not None and VERSION_KEY in act.extras:
+        extras = {} if act.extras is None else act.extras
+        if not isinstance(extras, Mapping):
+            return act  # for the collector to refuse
+        if VERSION_KEY in extras:
             raise Misfit(f"the key {VERSION_KEY!r} is taken on a cluster").within("extras")
-        return Act(act.action, {**(act.extras or {}), VERSION_KEY: versions}, act.state)
+        return Act(act.action, {**extras, VERSION_KEY: versions}, act.state)
 
     def _check_halt(self) -> None:
         if self._serial <= self._halted:
-            raise _Halted
+            raise Halted
 
     def _reply(self, value: Any) -> Reply:
         pool = self._collector.pool

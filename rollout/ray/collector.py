@@ -13,6 +13,8 @@ import ray
 from rollout.arguments import Factory, count, packed, policies, restart_limit, seconds
 from rollout.errors import UsageError
 from rollout.interrupts import Deferral
+from rollout.player import _identical
+from rollout.portable import Portable
 from rollout.ray import merge
 from rollout.ray.actor import Version
 from rollout.ray.fleet import Check, Fleet
@@ -31,12 +33,13 @@ class Collector:
         policy: As for `rollout.Collector`. It is pickled.
         actors: How many to start.
         cpus_per_actor: What each reserves, and by default its number of workers.
-        address: Of a cluster. By default the Ray that is initialised, or else a new local one.
-        seed: The seeds of envs, and of each actor's global generators, derive from it.
+        address: Of a cluster. By default the Ray that is initialised, or else the one that
+            `RAY_ADDRESS` names, or else a new local one.
+        seed: The seeds of envs, and of the generators of each actor's policy, derive from it.
         lag: How many calls of `collect` the actors work ahead. With 0, they wait between calls.
         on_failure: With "restart", a lost actor is replaced, as is a worker inside an actor.
         max_restarts: For the actors in all, and for the workers of each.
-        placement_timeout: Seconds to wait for Ray to find room for an actor.
+        placement_timeout: Seconds to wait for Ray to find room for an actor, or None.
         actor_options: More of Ray's options for each actor, such as `num_gpus`.
         info_keys, record: As for `rollout.Collector`.
         pool: `Pool`'s other keywords, which describe one actor.
@@ -54,7 +57,7 @@ class Collector:
         lag: int = 0,
         on_failure: Literal["raise", "restart"] = "raise",
         max_restarts: int = 10,
-        placement_timeout: float = 600.0,
+        placement_timeout: float | None = 600.0,
         actor_options: Mapping[str, Any] | None = None,
         info_keys: Iterable[str] | Mapping[str, Any] = (),
         record: Iterable[str] | None = None,
@@ -74,6 +77,7 @@ class Collector:
         self.heed: Callable[[], object] = lambda: None  # as that of `rollout.Collector`
         self._lag = count("lag", lag, 0)
         self._policy = policy
+        self._sent = dict(policy) if isinstance(policy, Mapping) else {None: policy}
         self._version = Version()
         self._request: dict[str, int] = {}  # what the calls under way have asked for
         self._finished: Any = None  # a result that Ctrl-C kept from being returned
@@ -82,7 +86,7 @@ class Collector:
             seed,
             address,
             restarts,
-            seconds("placement_timeout", placement_timeout) or 0,
+            seconds("placement_timeout", placement_timeout),
         )
         self._remotes = self._fleet.remotes
         self._finalizer = weakref.finalize(self, self._fleet.close)
@@ -184,9 +188,17 @@ class Collector:
     @policy.setter
     def policy(self, policy: Any) -> None:
         self._need_open()
-        policies(policy, self._has_roles)
-        self._version = Version(self.version + 1, ray.put(packed(policy, "the policy")))
-        self._policy = policy
+        by_role = dict(policies(policy, self._has_roles))
+        shipped = packed(policy, "the policy", Portable)
+        number = self.version + 1
+        since = {
+            role: self._version.since.get(role, 0)
+            if _identical(each, self._sent.get(role))
+            else number
+            for role, each in by_role.items()
+        }
+        self._version = Version(number, ray.put(shipped), since)
+        self._policy, self._sent = policy, by_role
 
     @property
     def version(self) -> int:

@@ -2,12 +2,15 @@
 
 import atexit
 import logging
+import os
 import signal
 import threading
 
 import ray
 
 from rollout.errors import UsageError
+
+_LOCAL = "local"  # Ray's name for a new one, whatever cluster is running
 
 
 class Connection:
@@ -18,6 +21,7 @@ class Connection:
 
     def __init__(self, address: str | None) -> None:
         if not ray.is_initialized():
+            address = address or os.environ.get("RAY_ADDRESS") or _LOCAL
             _init(address)
             Connection._holders, Connection._address = 0, address
         elif address is not None and not (Connection._holders and address == Connection._address):
@@ -27,7 +31,7 @@ class Connection:
             return
         Connection._holders += 1
         self._ours = self._held = True
-        self.is_local = Connection._address is None
+        self.is_local = Connection._address == _LOCAL
 
     def close(self) -> None:
         if self._held:
@@ -42,11 +46,11 @@ class Connection:
             atexit.unregister(ray.shutdown)
 
 
-def _init(address: str | None) -> None:
+def _init(address: str) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        if address is None:  # "local" ignores any running cluster, and reports no usage
-            ray.init("local", include_dashboard=False, logging_level=logging.WARNING)
+        if address == _LOCAL:  # it reports no usage
+            ray.init(address, include_dashboard=False, logging_level=logging.WARNING)
         else:
             ray.init(address, logging_level=logging.WARNING)
     finally:

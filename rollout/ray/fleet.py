@@ -15,6 +15,7 @@ from rollout.ray.connection import Connection
 from rollout.ray.errand import Errand
 from rollout.ray.recipe import RunSeed, Shipment
 from rollout.ray.remote import Call, Lost, Remote
+from rollout.ray.resources import shortage
 
 _POLL_SECONDS = 0.1  # so that Ctrl-C is not held for long
 _STALL_SECONDS = 30.0
@@ -31,7 +32,7 @@ class Fleet:
         seed: RunSeed,
         address: str | None,
         max_restarts: int | None,  # None when losses are raised
-        placement_timeout: float,
+        placement_timeout: float | None,
     ) -> None:
         self.remotes: list[Remote] = []
         self.restarts = 0
@@ -176,18 +177,14 @@ class Fleet:
             if not pings:
                 return
             waited, remote = time.monotonic() - began, next(iter(pings))
-            if waited > self._placement_timeout:
+            if self._placement_timeout is not None and waited > self._placement_timeout:
                 return self._give_up(remote, self._no_room(remote, waited))
             if waited > _STALL_SECONDS and not warned:
                 warned = True
                 warnings.warn(self._no_room(remote, waited), StallWarning, stacklevel=1)
 
     def _no_room(self, remote: Remote, waited: float) -> str:
-        return (
-            f"Ray has found no room for {remote} in {waited:.0f} s: it needs "
-            f"{self._options['num_cpus']} CPUs on one node, and the cluster has "
-            f"{ray.available_resources().get('CPU', 0):g} free in all"
-        )
+        return f"Ray has found no room for {remote} in {waited:.0f} s: {shortage(self._options)}"
 
     def _build(self, remotes: list[Remote], check: Check) -> None:
         size = len(self.remotes[0].env_ids)

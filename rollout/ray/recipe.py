@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import ray
 
 from rollout import codecs, registry
 from rollout.arguments import packed, policies
 from rollout.collector import Collector
 from rollout.messages import Packed
 from rollout.pool import Pool
-from rollout.seeds import seed_generators
+from rollout.portable import Portable
+from rollout.ray.noise import reseed
 
 RunSeed = int | np.random.SeedSequence
 
@@ -37,8 +39,9 @@ class Recipe(NamedTuple):
         if "first_env_id" in pool:
             raise TypeError("first_env_id cannot be given: each actor gets its own")
         policies(policy, pool.get("roles") is not None)
+        shipped = packed(policy, "the policy", Portable)
         return cls(
-            partial(Pool, env, **pool), partial(_seeded, policy), partial(Collector, **collector)
+            partial(Pool, env, **pool), partial(_first, shipped), partial(Collector, **collector)
         )
 
 
@@ -57,6 +60,13 @@ class Shipment:
         return self._recipe.unpack()
 
 
-def _seeded(policy: Any, pool: Pool, launch: Launch) -> Any:
-    seed_generators(int(launch.own_seed.generate_state(1, np.uint32)[0]))
+def unpack_policy(shipped: Portable, launch: Launch, version: int) -> Any:
+    """An actor's copy, with noise that no other actor or version has."""
+    policy = shipped.unpack(gpus=bool(ray.get_gpu_ids()))  # Ray does not hide unreserved ones
+    seed = launch.own_seed
+    reseed(policy, np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, version)))
     return policy
+
+
+def _first(shipped: Any, pool: Pool, launch: Launch) -> Any:
+    return unpack_policy(shipped, launch, 0)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from rollout.pool import Pool
 from rollout.ray import Collector
+from rollout.ray.noise import reseed
 from rollout.ray.recipe import Launch, Recipe
 from rollout.runs.config import ClusterTable, Config, RunSeed
 
@@ -28,5 +29,8 @@ def build_cluster(config: Config, cluster: ClusterTable, seed: RunSeed) -> Colle
 
 
 def _policy(config: Config, pool: Pool, launch: Launch) -> Any:
-    # The built-in policy tells envs apart by id. A user's would draw the same noise in each actor.
-    return config.build_policy(pool, launch.own_seed if config.policy.factory else launch.seed)
+    if config.policy.factory is None:  # the built-in policy tells envs apart by id
+        return config.build_policy(pool, launch.seed)
+    policy = config.build_policy(pool, launch.own_seed)
+    reseed(policy, launch.own_seed)  # the factory may have used a seed of its own
+    return policy

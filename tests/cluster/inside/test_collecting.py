@@ -9,17 +9,20 @@ import numpy as np
 import psutil
 import pytest
 import ray
+import torch
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 import rollout
 import rollout.ray
 from rollout import tree
+from rollout.torch import Policy
 from tests.cluster.inside.support import (
     EPISODE_COLUMNS,
     Constant,
     assert_same,
     assert_sound,
     by_step,
+    eventually,
 )
 from tests.envs import Counter, Noisy
 
@@ -91,6 +94,88 @@ def test_each_row_names_the_policy_that_chose_it():
             collector.policy = {"a": by_step}
     with pytest.raises(rollout.UsageError, match="closed"):
         collector.collect(steps=1)
+
+
+class Exploring(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scripted = torch.jit.script(torch.nn.Linear(1, 2))
+        self.numpy, self.torch = np.random.default_rng(0), torch.Generator().manual_seed(0)
+
+    def forward(self, obs, state=None):
+        rows = len(obs)
+        noise = {
+            "numpy": self.numpy.random(rows),
+            "torch": torch.rand(rows, dtype=torch.float64, generator=self.torch),
+            "global": torch.rand(rows, dtype=torch.float64),
+        }
+        state = torch.zeros(rows) if state is None else state
+        return rollout.Act(self.scripted(obs).argmax(1), {**noise, "state": state}, state + 1)
+
+
+def test_a_gpu_policy_travels_and_each_copy_has_its_own_noise(monkeypatch):
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:0")
+    policy = Policy(Exploring())
+    policy.module.unused = torch.nn.Linear(1, 1)
+    with rollout.ray.Collector(
+        partial(Counter, 99), policy, actors=2, num_workers=0, seed=0
+    ) as collector:
+        parts = [collector.collect(steps=2)]
+        collector.set_weights(policy.get_weights())
+        parts.append(collector.collect(steps=2))
+        for assigned in (policy, Policy(policy.module)):
+            collector.policy = assigned
+            parts.append(collector.collect(steps=2))
+    data = rollout.concat(parts)
+    assert data.extras["state"].tolist() == np.repeat([0, 1, 2, 3, 4, 5, 0, 1], 2).tolist()
+    assert data.action.tolist() == policy.module.scripted(torch.tensor(data.obs)).argmax(1).tolist()
+    for name in ("numpy", "torch", "global"):
+        assert len(set(data.extras[name])) == len(data)
+
+
+def test_only_a_role_with_a_new_policy_loses_its_state():
+    def counting(width):
+        def policy(batch):
+            state = np.zeros((len(batch), width)) if batch.state is None else batch.state
+            return rollout.Act(batch.step % 2, {"count": state[:, 0]}, state + 1)
+
+        return policy
+
+    policies = {"first": counting(1), "rest": counting(1)}
+    pool = {"roles": lambda env_id, _: "rest" if env_id else "first", "num_envs": 2}
+    with rollout.ray.Collector(partial(Counter, 99), policies, actors=1, **pool) as collector:
+        collector.collect(steps=2)
+        policies["rest"] = counting(3)
+        collector.policy = policies
+        collector.policy = policies  # before the actor has seen the change
+        data = collector.collect(steps=2)
+    assert data["first"].extras["count"].tolist() == [2, 3]
+    assert data["rest"].extras["count"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_gpus": 1}, "s: it needs 1 GPU on one node, and no node has more than 0$"),
+        ({"resources": {"simulator": 2}}, "s: it needs 2 of 'simulator' on one node"),
+        ({"memory": 2**50}, r"s: it needs [\d,]+ bytes of memory on one node"),
+    ],
+)
+def test_a_placement_error_names_what_is_short(options, message):
+    with pytest.raises(rollout.WorkerDied, match=message):
+        rollout.ray.Collector(
+            Counter, by_step, actors=1, actor_options=options, placement_timeout=0.3
+        )
+
+
+def test_without_a_placement_timeout_an_actor_waits_for_room():
+    with rollout.ray.Collector(Counter, by_step, actors=2, num_workers=0) as first:
+        eventually(lambda: "CPU" not in ray.available_resources())
+        with pytest.raises(rollout.WorkerDied, match="1 CPU, and the cluster has 0 free"):
+            rollout.ray.Collector(Counter, by_step, actors=1, placement_timeout=0.3)
+        threading.Timer(1, first.close).start()
+        with rollout.ray.Collector(Counter, by_step, actors=1, placement_timeout=None) as second:
+            assert len(second.collect(steps=2)) == 2
 
 
 def test_pipelined_rows_lag_by_no_more_than_stated():
@@ -171,6 +256,7 @@ def test_an_actor_has_a_worker_per_cpu_with_one_thread_each(cluster):
         ({"probe": threading.Lock()}, TypeError, "env and policy cannot be pickled"),
         ({"address": "127.0.0.1:1"}, rollout.UsageError, "already initialised"),
         ({"cpus_per_actor": 9, "placement_timeout": 0.3}, rollout.WorkerDied, "needs 9 CPUs"),
+        ({"placement_timeout": -1}, ValueError, "0 or more seconds"),
     ],
 )
 def test_bad_arguments_are_refused(keywords, error, message):

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -16,7 +17,9 @@ def make():
 
 def policy(observation_space, action_space):
     import rollout
-    return lambda batch: rollout.Act(batch.step % 2, {"noise": numpy.random.random(len(batch))})
+    rng = numpy.random.default_rng(0)
+    draw = lambda rows: {"noise": numpy.random.random(rows), "own": rng.random(rows)}
+    return lambda batch: rollout.Act(batch.step % 2, draw(len(batch)))
 """
 CONFIG = """
 seed = 3
@@ -47,6 +50,17 @@ def test_a_local_ray_stores_the_dataset_that_one_pool_does(tmp_path):
     assert_same(found, expected)
 
 
+def test_ray_address_names_the_cluster(nodes):
+    code = """
+import ray, rollout.ray
+with rollout.ray.Collector("CartPole-v1", lambda batch: batch.step % 2, actors=1, num_workers=0):
+    print(ray.get_runtime_context().gcs_address)
+"""
+    variables = os.environ | {"RAY_ADDRESS": nodes.address}
+    printed = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
+    assert nodes.address in printed.split()
+
+
 def test_sigterm_stores_what_a_cluster_has_collected(nodes, tmp_path):
     settings = (
         f'cluster = {{actors = 2, address = "{nodes.address}"}}',
@@ -63,5 +77,5 @@ def test_sigterm_stores_what_a_cluster_has_collected(nodes, tmp_path):
     data = rollout.concat(rollout.load(tmp_path / "run"))
     assert len(data) == summary["steps"]
     assert set(data.env_id) == {0, 1}
-    assert len(np.unique(data.extras["noise"])) == len(data)
+    assert len(np.unique(data.extras["noise"])) == len(np.unique(data.extras["own"])) == len(data)
     assert_sound(data)

@@ -135,6 +135,43 @@ def test_an_env_error_arrives_as_itself_and_its_rows_can_be_flushed():
         rollout.ray.Collector("Missing-v0", by_step, actors=1)
 
 
+def interrupt_when_sprung(trap, call):
+    def interrupt():
+        eventually(trap.sprung.exists)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    trap.armed.touch()
+    with ThreadPoolExecutor() as thread, pytest.raises(KeyboardInterrupt):
+        thread.submit(interrupt)
+        call()
+
+
+@pytest.mark.parametrize(("lag", "close_first"), [(0, False), (1, True)])
+def test_a_policy_that_hangs_loses_no_rows(tmp_path, lag, close_first):
+    trap = Trap(tmp_path, env_id=1)
+    with rollout.ray.Collector(Noisy, trap, actors=2, lag=lag) as collector:
+        workers = {worker["pid"] for worker in collector.stats()["workers"]}
+        interrupt_when_sprung(trap, partial(collector.collect, steps=50))
+        if close_first:
+            collector.close()
+        data = collector.flush()
+        assert data.step[data.env_id == 1][0] == 0 and (data.env_id == 1).sum() == 4
+        assert len(collector.flush()) == 0
+    assert_sound(data)
+    eventually(lambda: not workers & pool_workers())
+
+
+def test_a_policy_that_returns_after_all_goes_on_without_a_gap(tmp_path):
+    trap = Trap(tmp_path, env_id=0)
+    with rollout.ray.Collector(Noisy, trap, actors=1, num_envs=4, num_workers=2) as collector:
+        interrupt_when_sprung(trap, partial(collector.collect, steps=50))
+        rescued = collector.flush()
+        trap.sprung.unlink()
+        rest = collector.collect(steps=10)
+    assert (rescued.env_id == 0).sum() == 4 and len(rest) == 40
+    assert_sound(rollout.concat([rescued, rest]))
+
+
 def test_stopping_a_run_stores_the_rows_of_an_actor_whose_env_hangs(tmp_path, monkeypatch):
     log = tmp_path / "log"
     document = {

@@ -1,5 +1,7 @@
 """Its name puts it last, since the cluster may not get over it."""
 
+import threading
+
 import psutil
 import pytest
 import ray
@@ -15,11 +17,14 @@ def test_close_returns_though_the_head_has_stopped_answering(nodes, monkeypatch)
     monkeypatch.setattr(fleet, "_CLOSE_SECONDS", 0.5)
     monkeypatch.setattr(fleet, "_LEAVE_SECONDS", 0.5)
     head = psutil.Process(nodes.head_node.all_processes["gcs_server"][0].process.pid)
+    before = set(threading.enumerate())
     collector = rollout.ray.Collector(Noisy, by_step, actors=1, address=nodes.address)
+    (ending,) = (each for each in set(threading.enumerate()) - before if each.name == "rollout")
     head.suspend()
     try:
         with pytest.warns(rollout.StallWarning, match="Ray does not answer"):
             collector.close()
     finally:
         head.resume()
-    eventually(lambda: not ray.is_initialized())
+    eventually(lambda: not ending.is_alive())
+    assert not ray.is_initialized()
