@@ -5,6 +5,7 @@ array itself, and private, for `lend`. The descriptor is closed at once. NumPy c
 (NEP 49) with the GIL held.
 """
 
+cimport cython
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_New
 from cpython.ref cimport Py_INCREF
@@ -29,8 +30,6 @@ from posix.types cimport off_t
 from posix.unistd cimport close, ftruncate
 
 from rollout._sys cimport open_memory_file
-
-from contextlib import contextmanager
 
 cnp.import_array()
 
@@ -77,14 +76,20 @@ cdef size_t spare_count = 0, spare_bytes = 0, mapped = 0, forks = 0
 cdef bint keeping = False
 
 
-@contextmanager
-def copy_on_write():
-    """Arrays made in here are for `lend` alone: a forked child would share their memory."""
-    usual = PyDataMem_SetHandler(capsule)
-    try:
-        yield
-    finally:
-        PyDataMem_SetHandler(usual)
+@cython.final
+cdef class copy_on_write:
+    """Arrays made in here are for `lend` alone: a forked child would share their memory.
+
+    It is compiled, so that Ctrl-C cannot leave it half entered or left.
+    """
+
+    cdef object usual
+
+    def __enter__(self):
+        self.usual = PyDataMem_SetHandler(capsule)
+
+    def __exit__(self, *error):
+        PyDataMem_SetHandler(self.usual)
 
 
 def worth_mapping(size_t size):

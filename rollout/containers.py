@@ -31,7 +31,7 @@ def _mapping_maker(value: Mapping[Any, Any]) -> Callable[[dict[Any, Any]], Any]:
         return partial(_tensor_dict, type(value), tuple(value.batch_size))
     try:
         takes_dict = list(type(value)(dict(value))) == list(value)  # type: ignore[call-arg]
-    except (TypeError, AttributeError):
+    except (TypeError, ValueError, AttributeError):
         takes_dict = False
     return type(value) if takes_dict else partial(_by_keywords, type(value))
 

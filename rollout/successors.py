@@ -83,7 +83,7 @@ class Successors:
 def _twins(array: Any) -> tuple[Any, Any]:
     """One for the caller to edit and one to keep. If they are large, they share their pages."""
     if not isinstance(array, np.ndarray):
-        return array, tree.copy_of(array)
+        return array, array  # a tensor in place of `obs`, which is never taken for a successor
     if array.dtype.hasobject:
         return array.copy(), tree.detached(array)
     if not array.flags.writeable:  # as those in Ray's object store
