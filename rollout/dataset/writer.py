@@ -1,7 +1,6 @@
 """`Writer`: checks rollouts, and leaves compressing and writing them to a thread."""
 
 import atexit
-import fcntl
 import os
 import shutil
 import threading
@@ -121,7 +120,6 @@ class Writer:
             if not self._lock.closed:
                 with self._lock:
                     self._lock.truncate(0)
-                    fcntl.flock(self._lock, fcntl.LOCK_UN)
             if not self._failure_reported:
                 self._raise_failure()
 
