@@ -15,6 +15,7 @@ from tensordict import TensorDict
 
 import rollout
 from rollout import Act
+from tests.dataset.common import store
 from tests.envs import Counter, zeros
 
 Pair = namedtuple("Pair", "h c")
@@ -77,6 +78,17 @@ def test_state_keeps_its_containers(make, nested):
     joined = rollout.concat(parts)
     for data in (*parts, joined, joined[joined.env_id == 0], pickle.loads(pickle.dumps(joined))):
         check(data.bootstrap)
+
+
+def test_a_dataset_keeps_the_lists_and_named_tuples_of_a_state(tmp_path):
+    def policy(batch):
+        return Act(zeros(batch), state=[Pair(batch.step + 1, batch.env_id)])
+
+    with rollout.Pool(Counter, 2, num_workers=0) as pool:
+        store(tmp_path, [rollout.Collector(pool, policy).collect(steps=2)])
+    state = rollout.concat(rollout.load(tmp_path)).bootstrap.state
+    assert type(state) is list
+    assert (state[0].h.tolist(), state[0].c.tolist()) == ([2, 2], [0, 1])
 
 
 def test_a_list_of_numbers_is_a_state_for_each_row():

@@ -9,6 +9,8 @@ import msgspec
 import pyarrow as pa
 
 from rollout.batch import Infos
+from rollout.columns import snapshot
+from rollout.containers import containers_of, restored
 from rollout.dataset.columns import Column, from_arrow, json_column, to_arrow
 from rollout.dataset.errors import DatasetError, DatasetWarning
 from rollout.dataset.values import Encoder, StandIn
@@ -24,18 +26,18 @@ class Snapshot:
 
     def __init__(self, data: Rollout, copy: bool) -> None:
         steps = data.__getstate__()
-        del steps["containers"]  # they cannot be stored without pickle
+        del steps["containers"]  # a pickle; the state is stored inside them instead
         self.rows, self.clock = len(data), steps.pop("clock")
         self.nbytes = 0
         self._copy = copy
         self._stand_ins: dict[tuple[str, str], None] = {}
         tails, episodes = steps.pop("ends")
-        last = data.next_row < 0
+        last, state = data.next_row < 0, restored(data.containers, tails.state)
         # With these, other readers can join a tail to its step.
         keys = {"life": data.life[last], "step": data.step[last] + 1}
         self._tables = {
             "steps": self._table(steps, len(data)),
-            "tails": self._table(keys | vars(tails), len(tails)),
+            "tails": self._table(keys | vars(tails) | {"state": state}, len(tails)),
             "episodes": self._table(vars(episodes), len(episodes)),
         }
         for column, kind in self._stand_ins:
@@ -85,9 +87,12 @@ def to_rollout(
     """`origin` is for tails that have none of their own."""
     columns: dict[str, Any] = {"origin": origin} | _columns(tails)
     del columns["life"], columns["step"]
+    if containers := containers_of(columns["state"]):
+        columns["state"] = snapshot(columns["state"], tails.num_rows, "state", is_state=True)
     ends = Tails(infos=Infos.of(columns.pop("infos")), **columns), to_episodes(episodes)
     data = Rollout.__new__(Rollout)
     data.__setstate__(_columns(steps) | {"ends": ends, "clock": clock})
+    data.containers = containers
     return data
 
 

@@ -26,6 +26,7 @@ from tensordict import TensorDict
 import rollout
 from rollout import tree
 from rollout.batch import Infos
+from rollout.containers import restored
 from rollout.dataset import DatasetError, DatasetWarning, StandIn, values
 from tests.dataset.common import assert_same, numbered, store
 
@@ -173,7 +174,7 @@ def test_state_and_extras_may_nest_in_any_container(tmp_path, rows):
     data.extras, data.tails.state = nested(h), nested(h[:1])
     store(tmp_path, [data])
     (found,) = rollout.load(tmp_path)
-    for kept, part in (found.extras, h), (found.tails.state, h[:1]):
+    for kept, part in (found.extras, h), (restored(found.containers, found.tails.state), h[:1]):
         assert_same([kept["a"], kept["c"]], [[part, part + 1], {"h": part}])
         memory, empty = pickle.loads(pickle.dumps(kept["b"]))
         assert_same([memory.h, memory.c, empty], [part, [part], []])
