@@ -49,6 +49,8 @@ bench:
 .venv/tools: .venv/built $(wildcard tests/requirements*.txt)
 	.venv/bin/pip install --quiet -r tests/requirements.txt
 	.venv/bin/pip install --quiet --no-deps -r tests/requirements-no-deps.txt
+	.venv/bin/pip install --quiet pybullet==3.2.7
+	rm -rf .venv/lib/*/site-packages/pybullet_envs  # MushroomRL imports it, and it fails on gym 0.26
 	touch $@
 
 .venv-numpy1/built: $(SOURCES) $(wildcard tests/numpy1/requirements*.txt)

@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from libc.math cimport isinf
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -59,11 +60,15 @@ cdef class Leaf:
 
 cdef int put_floats(numbers, Py_ssize_t width, float* out) except -1:
     cdef Py_ssize_t index
+    cdef double number
     try:
         if len(numbers) != width:
             raise TypeError
         for index in range(width):
-            out[index] = numbers[index]
+            number = numbers[index]
+            out[index] = number
+            if isinf(out[index]) and not isinf(number):
+                raise Misfit(f"found {number}, which float32 cannot hold")
     except TypeError:
         raise Misfit(f"expected {width} numbers, found {fit.describe(numbers)}") from None
     return 0
@@ -202,7 +207,7 @@ cdef class Scene:
 
     cdef int read_global(self, numbers) except -1:
         if cnp.PyArray_Check(numbers):
-            self.row["global"] = np.asarray(numbers, np.float32)
+            self.row["global"] = numbers
             return 0
         cdef float* out = <float*>self.whole.shaped(self.global_width, FLAT)
         try:

@@ -34,6 +34,7 @@ cdef struct Control:
     Counter asleep  # the worker's semaphore
     Counter draining  # by the parent: end no more episodes with a reset
     Counter spin_ns  # by the parent: how long to poll before sleeping
+    Counter cpu  # by the parent: 1 + the CPU to step on, its negative to keep off it, or 0
     Activity activity
 
 

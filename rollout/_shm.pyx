@@ -223,6 +223,11 @@ cdef class Channel:
     def __dealloc__(self):
         close_both(&self.segment, &self.annex)
 
+    def close_segment(self):
+        """Save a descriptor, once the worker has its own. The mapping stays."""
+        cdef int none = -1
+        close_both(&self.segment, &none)
+
     def close(self):
         close_both(&self.segment, &self.annex)
         self.commands.annex = self.results.annex = self.replies.annex = -1
@@ -264,6 +269,11 @@ cdef class Channel:
 
     def set_spin(self, uint64_t nanoseconds):
         store_release(&self.control.spin_ns.value, nanoseconds)
+
+    def set_cpu(self, cpu, bint onto=True):
+        """Where the worker steps its envs: on this CPU, off it, or for None anywhere."""
+        cdef int64_t coded = 0 if cpu is None else (cpu + 1) * (1 if onto else -1)
+        store_release(&self.control.cpu.value, coded)
 
     def drain(self):
         store_release(&self.control.draining.value, 1)

@@ -20,7 +20,7 @@ from rollout._record cimport (
 )
 from rollout._shm cimport Channel, Doorbell
 from rollout._slots cimport Phase, Slot
-from rollout._sys cimport load_acquire, now_ns
+from rollout._sys cimport load_acquire, move_thread, now_ns
 from rollout._values cimport load
 
 cdef enum:
@@ -71,6 +71,9 @@ cdef class Stepper:
         return message
 
     cdef int process(self, Record record) except -1:
+        cdef int cpu = <int>load_acquire(&self.channel.control.cpu.value)
+        if cpu:
+            move_thread(abs(cpu) - 1, cpu > 0)
         cdef int64_t began = now_ns()
         cdef Py_ssize_t start = 0, stop, count = record.header.items
         self.draft.begin()

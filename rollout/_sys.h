@@ -5,6 +5,8 @@
 #include <linux/futex.h>
 #include <linux/memfd.h>
 #include <malloc.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdint.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -64,11 +66,22 @@ static inline void offer_pages(void *block) {
     madvise((void *)start, page_of((uintptr_t)block + block_size(block)) - start, MADV_FREE);
 }
 
-/* Sets whether descendants that lose their parent become our children. Returns the old setting. */
-static inline int swap_subreaper(int wanted) {
-    int before = 0;
-    if (prctl(PR_GET_CHILD_SUBREAPER, &before, 0L, 0L, 0L) < 0) return -1;
-    return prctl(PR_SET_CHILD_SUBREAPER, (long)wanted, 0L, 0L, 0L) < 0 ? -1 : before;
+static inline void become_subreaper(void) { prctl(PR_SET_CHILD_SUBREAPER, 1L, 0L, 0L, 0L); }
+static inline void kill_at_parents_end(void) { prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L); }
+
+/* Moves this thread onto a CPU, or off it, and leaves its affinity mask as it was. */
+static inline void move_thread(int cpu, int onto) {
+    cpu_set_t allowed, wanted;
+    if ((sched_getcpu() == cpu) == onto) return;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) || !CPU_ISSET(cpu, &allowed)) return;
+    wanted = allowed;
+    if (onto) {
+        CPU_ZERO(&wanted);
+        CPU_SET(cpu, &wanted);
+    } else {
+        CPU_CLR(cpu, &wanted);
+    }
+    if (!sched_setaffinity(0, sizeof wanted, &wanted)) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 static inline int open_bell(void) { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }

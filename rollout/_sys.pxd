@@ -17,7 +17,9 @@ cdef extern from "_sys.h" nogil:
     size_t block_size(void* block)
     void prefer_huge_pages(void* block)
     void offer_pages(void* block)
-    int swap_subreaper(int wanted)
+    void become_subreaper()
+    void kill_at_parents_end()
+    void move_thread(int cpu, bint onto)
     int open_bell()
     void ring_bell(int fd)
 

@@ -1,15 +1,17 @@
 """Checks and tidies what callers pass, with errors that name the argument."""
 
+import multiprocessing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rollout import registry
 from rollout.messages import Packed
 
+T = TypeVar("T")
 Factory = str | Callable[[], Any]
 EnvIds = int | Iterable[int] | None
 
@@ -33,10 +35,22 @@ def seconds(name: str, value: Any) -> float | None:
     return float(value)
 
 
+def one_of(name: str, value: T, choices: Sequence[T]) -> T:
+    if value not in choices:
+        listed = f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
+        raise ValueError(f"expected {name} to be {listed}, found {value!r}")
+    return value
+
+
+def start_method(context: str | None) -> Any:
+    """Ours for one of multiprocessing's, whose fork server is no copy of the caller either."""
+    multiprocessing.get_context(context)  # refuses an unknown one
+    return {None: "auto", "fork": "fork"}.get(context, "spawn")
+
+
 def restart_limit(on_failure: Any, max_restarts: Any) -> int | None:
     """None when failures are raised."""
-    if on_failure not in ("raise", "restart"):
-        raise ValueError(f"expected on_failure to be 'raise' or 'restart', found {on_failure!r}")
+    one_of("on_failure", on_failure, ("raise", "restart"))
     limit = count("max_restarts", max_restarts, 0)
     return limit if on_failure == "restart" else None
 
@@ -66,28 +80,28 @@ def one_each(what: str, given: Any, envs: int) -> list[Any]:
     return list(given)
 
 
-def packed(value: Any, what: str, kind: type[Packed] = Packed) -> Packed:
+def packed(value: Any, what: str, kind: Callable[[Any], Packed] = Packed) -> Packed:
     try:
         return kind(value)
     except Exception as error:
         raise TypeError(f"{what} cannot be pickled for the workers: {error}") from error
 
 
-def each_packed(values: list[Any], pack: Callable[[Any], Packed]) -> list[Packed]:
-    """Each distinct object is pickled once."""
+def each_once(values: list[Any], convert: Callable[[Any], T]) -> list[T]:
+    """Each distinct object is converted once."""
     distinct = {id(value): value for value in values}
-    packs = {key: pack(value) for key, value in distinct.items()}
-    return [packs[id(value)] for value in values]
+    converted = {key: convert(value) for key, value in distinct.items()}
+    return [converted[id(value)] for value in values]
 
 
-def factories(env: Factory | Sequence[Factory], envs: int, kind: type[Packed]) -> list[Packed]:
-    def pack(factory: Any) -> Packed:
+def factories(env: Factory | Sequence[Factory], envs: int) -> list[Callable[[], Any]]:
+    def checked(factory: Any) -> Callable[[], Any]:
         if isinstance(factory, str):
-            factory = partial(registry.make, factory)
-        elif not callable(factory):
+            return partial(registry.make, factory)
+        if not callable(factory):
             raise TypeError(
                 f"expected an env id or a function that builds an env, found {factory!r}"
             )
-        return packed(factory, "the env factory", kind)
+        return factory
 
-    return each_packed(one_each("envs", env, envs), pack)
+    return each_once(one_each("envs", env, envs), checked)

@@ -13,11 +13,24 @@ from rollout.member import Member, combined
 from rollout.messages import Answer, Call, Failed, Packed
 
 
+class Effect(NamedTuple):
+    """What a call may change in its envs, and whether envs that come later get it too."""
+
+    name: str  # for a warning, and to tell which `set_attr` overwrites which
+    kept: bool
+    overwrites: bool = False
+    for_new_envs: bool = False
+
+
+_REPLAY = Effect("", kept=False)  # of a kept call, in an env that came later
+_MOST_NAMES = 20
+
+
 class Tally:
     """What has come back for one call."""
 
-    def __init__(self, attribute: str | None) -> None:
-        self.attribute = attribute  # the name that it sets, if it is to outlast restarts
+    def __init__(self, effect: Effect | None) -> None:
+        self.effect = effect  # None if it only reads
         self.awaited = 0  # requests
         self.results: dict[Book, bytes] = {}
         self.errors: list[WorkerFailure] = []
@@ -67,32 +80,50 @@ class Calls:
         self._numbers = itertools.count()
         self._open: dict[int, Request] = {}  # oldest first
         self._failed: list[Tally] = []
+        # In order, by env. Those under None are for envs that join the pool.
+        self._kept: dict[Book | None, list[tuple[Effect, Packed]]] = defaultdict(list)
 
-    def send(self, jobs: list[tuple[Book, Packed]], attribute: str | None = None) -> Tally:
-        """Send each env its job. One that sets an `attribute` is run again after a restart."""
-        tally = Tally(attribute)
+    def send(self, jobs: list[tuple[Book, Packed]], effect: Effect | None) -> Tally:
+        tally = Tally(effect)
         self._request(tally, jobs)
         return tally
 
-    def restore_attributes(self, book: Book) -> None:
-        """Set again, in the env's new worker, what `set_attr` has set."""
-        for job in self._member_of(book).post.attributes[book].values():
-            self.send([(book, job)])
+    def replay(self, book: Book) -> None:
+        """Run the env's kept calls again, in its new worker."""
+        for _, job in self._kept.get(book, ()):
+            self.send([(book, job)], _REPLAY)
+
+    def welcome(self, book: Book) -> None:
+        """Give a new env the kept calls that all envs have had."""
+        if None in self._kept:
+            self._kept[book] = self._kept[None].copy()
+            self.replay(book)
+
+    def forget(self, books: list[Book]) -> None:
+        for book in books:
+            self._kept.pop(book, None)
+
+    def may_yet_keep(self) -> bool:
+        effects = [request.tally.effect for request in self._open.values()]
+        return any(effect and effect.for_new_envs for effect in effects)
 
     def hear(self, member: Member, answer: Answer) -> None:
         _, tally, jobs = self._open.pop(answer.number)
         tally.awaited -= 1
+        effect = tally.effect
         for (book, job), result in zip(jobs, answer.results, strict=True):
             if isinstance(result, Failed):
                 self._fail(tally, member.env_error(result))
                 continue
             tally.results[book] = result
-            if tally.attribute is not None:
-                attributes = member.post.attributes[book]
-                attributes.pop(tally.attribute, None)  # keeps them in the order of last change
-                attributes[tally.attribute] = job
+            if effect and effect.kept:
+                self._keep(book, effect, job)
                 if book.lane not in (member.lane, None):  # the env has moved on meanwhile
-                    self.send([(book, job)])
+                    self.send([(book, job)], _REPLAY)
+            elif effect and effect is not _REPLAY and len(member.unkept) < _MOST_NAMES:
+                member.unkept[effect.name] = None
+        if effect and effect.for_new_envs and not (tally.awaited or tally.errors):
+            self._keep(None, effect, jobs[0][1])
 
     def awaits(self, member: Member) -> bool:
         return any(request.member is member for request in self._open.values())
@@ -103,7 +134,9 @@ class Calls:
         for number in [n for n, request in self._open.items() if request.member is member]:
             _, tally, jobs = self._open.pop(number)
             tally.awaited -= 1
-            if member.replace and not begun and not member.lane.deaf:
+            if tally.effect is _REPLAY:  # a successor gets all the kept calls anyway
+                pass
+            elif member.replace and not begun and not member.lane.deaf:
                 self._request(tally, jobs)
             else:
                 self._fail(tally, member.cause_of_end())
@@ -116,6 +149,16 @@ class Calls:
                 self._failed.remove(tally)
                 if not tally.heard:
                     raise combined(tally.errors, "An earlier call, not waited for, failed: ")
+
+    def _keep(self, book: Book | None, effect: Effect, job: Packed) -> None:
+        """A `set_attr` replaces its last one, unless a call in between may have read that."""
+        kept = self._kept[book]
+        for at in reversed(range(len(kept)) if effect.overwrites else ()):
+            if kept[at][0].name == effect.name or not kept[at][0].overwrites:
+                if kept[at][0].overwrites:
+                    del kept[at]
+                break
+        kept.append((effect, job))
 
     def _request(self, tally: Tally, jobs: list[tuple[Book, Packed]]) -> None:
         shares = defaultdict(list)

@@ -5,8 +5,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import cloudpickle
-
+from rollout import pickling
 from rollout.errors import CorruptRecord, Misfit
 
 T = TypeVar("T")
@@ -18,7 +17,7 @@ class Codec(NamedTuple):
     decode: Callable[[bytes], Any]
 
 
-_PICKLE = Codec(object, cloudpickle.dumps, pickle.loads)
+_PICKLE = Codec(object, pickling.dumps, pickle.loads)
 registered: dict[bytes, Codec] = {}  # by the name of the type; each worker starts with a copy
 
 

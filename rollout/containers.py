@@ -16,7 +16,7 @@ def containers_of(value: Any) -> Containers:
     if isinstance(value, Mapping):
         inner: Any = {key: containers_of(value[key]) for key in value.keys()}  # noqa: SIM118
         plain = type(value) is dict and not any(inner.values())
-        return None if plain else partial(_mapping, _mapping_maker(value), inner)
+        return None if plain else partial(_mapping, mapping_maker(value), inner)
     if isinstance(value, tuple) or holds_arrays(value):
         inner = [containers_of(part) for part in value]
         plain = type(value) is tuple and not any(inner)
@@ -24,7 +24,7 @@ def containers_of(value: Any) -> Containers:
     return None
 
 
-def _mapping_maker(value: Mapping[Any, Any]) -> Callable[[dict[Any, Any]], Any]:
+def mapping_maker(value: Mapping[Any, Any]) -> Callable[[dict[Any, Any]], Any]:
     if isinstance(value, defaultdict):
         return partial(type(value), value.default_factory)
     if hasattr(value, "batch_size") and hasattr(value, "batch_dims"):

@@ -10,15 +10,15 @@ from rollout._blocks import keep_spares
 from rollout._books import Book, Lane, State
 from rollout._exchange import Exchange
 from rollout.calls import Calls
-from rollout.errors import RestartWarning, UsageError, WorkerFailure
+from rollout.errors import RestartWarning, StallWarning, UsageError, WorkerFailure
 from rollout.interrupts import Deferral
-from rollout.member import Member, Post, combined
+from rollout.launcher import Launcher
+from rollout.member import Member, Post, combined, envs_in_words
 from rollout.placement import Placement
 from rollout.replies import hear_replies
 from rollout.roles import Roles
 from rollout.selector import Selector
 from rollout.settings import Settings
-from rollout.template import Template
 from rollout.watch import Watch
 
 _SETTLE_SECONDS = 0.3  # for other failures of the same moment to come in
@@ -31,7 +31,9 @@ class Crew:
         self.exchange.roles = [] if settings.has_roles else None
         self.roles = Roles(self.exchange)
         self.posts: list[Post] = []
+        self.launchers: list[Launcher] = []  # the first serves `add_workers` too, and so stays
         self.restarts = self.recycles = 0
+        self._warnings: list[Warning] = []  # given only when the books are in order
         members: dict[Lane, Member] = {}
         self._members = members
         self.calls = Calls(lambda book: members[book.lane])
@@ -47,9 +49,9 @@ class Crew:
         forks.owned.add(self.exchange)
         keep_spares(True)
 
-    def launch(self, post: Post, template: Template | None = None) -> None:
+    def launch(self, post: Post) -> None:
         with Deferral():
-            member = Member(post, self.settings, self.exchange.doorbell, template)
+            member = Member(post, self.settings, self.exchange.doorbell)
             post.members.append(member)
             member.lane.channel.set_spin(self.exchange.pace.worker_spin_ns())
             self._members[member.lane] = member
@@ -87,21 +89,22 @@ class Crew:
                 if member.ended:
                     self._retire(member)
             self.exchange.attention = bool(self.exchange.parked)
+            self._warn()
             self.calls.raise_unheard()
 
-    def send_off(self, posts: list[Post]) -> list[Member]:
+    def send_off(self, posts: list[Post], hastily: bool = False) -> list[Member]:
         """Ask these posts' workers to leave for good."""
         with Deferral():
             members = [member for post in posts for member in post.members]
             self.posts = [post for post in self.posts if post not in posts]
             for member in members:
                 member.replace = False
-                member.leave()
+                member.leave(hastily)
         return members
 
-    def dismiss(self, posts: list[Post]) -> list[WorkerFailure]:
+    def dismiss(self, posts: list[Post], hastily: bool = False) -> list[WorkerFailure]:
         """End these posts' workers, in bounded time. Returns the errors of their envs' close()."""
-        members = self.send_off(posts)
+        members = self.send_off(posts, hastily)
         self._run_inline()
         while any(member.lane in self._members for member in members):
             with Deferral():
@@ -110,9 +113,15 @@ class Crew:
                     member.hurry()
                     if member.ended and member.lane in self._members:
                         self._retire(member)
+        with Deferral():
+            used = {member.post.launcher for member in self._members.values()}
+            for launcher in set(self.launchers[1:]) - used:
+                self.launchers.remove(launcher)
+                launcher.close()
+        self._warn()
         return [error for member in members for error in member.errors if error.phase == "close"]
 
-    def close(self) -> list[WorkerFailure]:
+    def close(self, hastily: bool = True) -> list[WorkerFailure]:
         """End all workers. After a Ctrl-C, they are killed with no more waiting."""
         if self.exchange not in forks.owned:
             return []
@@ -122,17 +131,32 @@ class Crew:
             try:
                 deferral.open = True
                 deferral.check()
-                return self.dismiss(list({member.post for member in self._members.values()}))
+                posts = list({member.post for member in self._members.values()})
+                return self.dismiss(posts, hastily)
             finally:
                 deferral.open = False
                 for member in self.send_off([member.post for member in self._members.values()]):
                     if member.lane in self._members:
                         member.bury()
                         self._retire(member)
+                while self.launchers:
+                    self.launchers.pop().close()
                 self._selector.close()
                 self.exchange.doorbell.close()
                 forks.owned.discard(self.exchange)
                 keep_spares(bool(forks.owned))
+
+    def _relaunch(self, post: Post) -> None:
+        try:
+            self.launch(post)
+        except WorkerFailure as error:  # its fork server is gone for good
+            error.env_ids = post.env_ids()
+            self.exchange.refusal = error
+            raise
+
+    def _warn(self) -> None:
+        while self._warnings:
+            warnings.warn(self._warnings.pop(0), stacklevel=1)
 
     def _run_inline(self) -> None:
         for member in self._members.values() if self.settings.inline else ():
@@ -168,19 +192,26 @@ class Crew:
     def _recycle(self, member: Member) -> None:
         """Start a successor, which takes over each env at the end of its episode."""
         self.recycles += 1
+        self._warn_of_recycling(member)
         if any(book.hosted for book in member.books):  # a host's episodes never all end at once
             member.replace = True
             member.leave()
         else:
-            self.launch(member.post)
+            self._relaunch(member.post)
             member.lane.channel.drain()
+
+    def _warn_of_recycling(self, member: Member) -> None:
+        if member.unkept:
+            envs = envs_in_words(member.post.env_ids())
+            message = f"the worker of {envs} is replaced for its memory"
+            self._warnings.append(RestartWarning(f"{message}. {_dropped_calls(member)}"))
 
     def _move(self, books: list[Book]) -> None:
         for book in books:
             post = self._members[book.lane].post
             if post.members[-1].lane is not book.lane:
                 post.members[-1].lane.adopt(book, post.group_of(book.index))
-                self.calls.restore_attributes(book)
+                self.calls.replay(book)
 
     def _move_parked(self) -> None:
         books, self.exchange.parked = self.exchange.parked, []
@@ -202,7 +233,7 @@ class Crew:
         member.replace = member.forgiven = True
         member.leave()
         message = f"restart {self.restarts} of at most {most}: {member.errors[0]}"
-        warnings.warn(message, RestartWarning, stacklevel=1)
+        self._warnings.append(RestartWarning(f"{message}\n{_dropped_calls(member)}".strip()))
 
     def _give_up(self, failed: Member, preface: str) -> NoReturn:
         deadline = time.monotonic() + (0 if self.settings.inline else _SETTLE_SECONDS)
@@ -220,7 +251,7 @@ class Crew:
     def _retire(self, member: Member) -> None:
         books, post = member.books, member.post
         if member.replace and member is post.members[-1]:
-            self.launch(post)
+            self._relaunch(post)
         if member.replace:
             self._move(books)
         self.exchange.retire(member.lane, not member.hopeless and self.exchange.refusal is None)
@@ -231,3 +262,13 @@ class Crew:
         self.calls.lose(member)
         post.drop(member)
         del self._members[member.lane]
+        if post in self.posts:
+            self._warn_of_recycling(member)
+        if loss := member.loss_at_end():
+            self._warnings.append(StallWarning(loss))
+
+
+def _dropped_calls(member: Member) -> str:
+    """Each is named only once."""
+    names, member.unkept = ", ".join(member.unkept), {}
+    return names and f"The new envs lack what these calls changed: {names}. Pass keep=True to them."

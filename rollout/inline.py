@@ -1,5 +1,6 @@
 """A worker inside the caller's process, for `num_workers=0`."""
 
+import math
 import os
 import random
 from typing import Any
@@ -8,19 +9,23 @@ import numpy as np
 
 from rollout._shm import Channel, Doorbell
 from rollout.interrupts import Deferral
-from rollout.messages import Plan
+from rollout.messages import Functions, Plan
+from rollout.procfs import Usage, usage_of
 from rollout.worker import Worker
 
 
 class Inline:
     """Runs the same worker code over the same rings, whenever the caller would otherwise wait."""
 
-    def __init__(self, channel: Channel, doorbell: Doorbell, plan: Plan) -> None:
+    def __init__(
+        self, channel: Channel, doorbell: Doorbell, plan: Plan, functions: Functions
+    ) -> None:
         self.pid = os.getpid()
         self.ended = False
         self._channel = Channel(os.dup(channel.segment), os.dup(channel.annex))
         self._worker = Worker(self._channel, doorbell)
         self._plan: Plan | None = plan
+        self._functions = functions
         self._generators = _generators()
 
     def run(self) -> None:
@@ -32,9 +37,9 @@ class Inline:
             _set_generators(self._generators)
             try:
                 plan, self._plan = self._plan, None
-                failed = plan is not None and not self._worker.build(plan)
+                failed = plan is not None and not self._worker.build(plan, self._functions)
                 if failed or self._worker.serve(forever=False):
-                    self._worker.close_envs()
+                    self._worker.close_envs(math.inf)
                     self.ended = True
             finally:
                 self._generators = _generators()
@@ -42,6 +47,9 @@ class Inline:
         interrupt, self._worker.interrupt = self._worker.interrupt, None
         if interrupt is not None:  # the env's failure is for the next call to tell
             raise interrupt
+
+    def usage(self) -> Usage:
+        return usage_of(self.pid)
 
     def reap(self) -> tuple[int, str]:
         self._channel.close()

@@ -4,37 +4,42 @@ import contextlib
 import copy
 import signal
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from rollout import codecs, registry
 from rollout._books import Book, Lane
 from rollout._record import write_message
 from rollout._shm import Channel, Doorbell
 from rollout._slots import Phase
 from rollout.errors import EnvError, WorkerDied, WorkerFailure
-from rollout.messages import Close, EnvPlan, Failed, Packed, Plan, Start
-from rollout.process import Process, usage_of
+from rollout.launcher import Launcher
+from rollout.messages import Close, EnvPlan, Failed, Plan
+from rollout.process import Process
 from rollout.settings import Settings
-from rollout.template import Template
+from rollout.signals import LEAVE_SIGNAL
 
-GRACE_SECONDS = 3.0  # from asking a worker to close until killing it
+HASTY_SECONDS = 3.0  # for a worker to get out of its call, when the caller does not care to wait
 GROUPS = 2  # a worker steps one while the policy works on the other
 
 
 class Post:
     """The envs that one worker serves. It outlasts the worker's restarts."""
 
-    def __init__(self, factories: list[Packed], first_env_id: int, settings: Settings) -> None:
-        self.factories = factories
+    def __init__(
+        self, launcher: Launcher, factories: list[int], first_env_id: int, may_split: bool
+    ) -> None:
+        self.launcher = launcher
+        self.factories = factories  # their keys
         self.first_env_id = first_env_id  # but for hosts, whose sizes show only once built
-        self.groups = 1 if settings.inline else min(GROUPS, len(factories))
+        self.may_split = may_split  # until it is known whether its envs can share a process
         self.books: list[Book] = []  # empty until its envs are built
         self.members: list[Member] = []  # newest last; two while one hands over to the other
-        self.attributes: dict[Book, dict[str, Packed]] = defaultdict(dict)  # by `set_attr`
         self.launches = self.restarts = self.earlier_steps = self.earlier_busy_ns = 0
         self.earlier_cpu_seconds = 0.0
+
+    @property
+    def groups(self) -> int:
+        return 1 if self.launcher.inline else min(GROUPS, len(self.factories))
 
     def group_of(self, index: int) -> int:
         return index * self.groups // len(self.factories)
@@ -48,7 +53,7 @@ class Post:
 
     def stats(self) -> dict[str, Any]:
         lanes = [member.lane for member in self.members]
-        usages = [usage_of(member.process.pid) for member in self.members if not member.ended]
+        usages = [member.process.usage() for member in self.members if not member.ended]
         return {
             "pid": self.members[-1].process.pid,
             "env_ids": self.env_ids(),
@@ -72,33 +77,45 @@ class Post:
             for i, factory in enumerate(self.factories, self.first_env_id)
         ]
         seed = seeds.for_worker(self.first_env_id, restarts)
-        return Plan(envs, seed, settings.hooks, settings.autoreset, settings.launch_delay)
+        return Plan(
+            envs,
+            seed,
+            autoreset=settings.autoreset,
+            launch_delay=settings.launch_delay,
+            close_timeout=settings.close_timeout,
+            may_split=self.may_split and len(envs) > 1,
+        )
 
 
 class Member:
-    def __init__(
-        self, post: Post, settings: Settings, doorbell: Doorbell, template: Template | None
-    ) -> None:
+    def __init__(self, post: Post, settings: Settings, doorbell: Doorbell) -> None:
         self.post = post
         self.lane = Lane(Channel(), post.groups)
         self.sizes: list[int | None] | None = None  # known once its envs are built
+        self.last_needs_process = False
+        self.closed: set[int] = set()  # the envs whose close() has returned
+        self.unkept: dict[str, None] = {}  # the names of calls that a successor would not get
         self.errors: list[WorkerFailure] = []
+        self.unfinished: str | None = None  # how it ended, if that was before its work was done
         self.ended = False
         self.replace = False  # another takes over when it has ended
         self.forgiven = False  # its errors have been counted as a restart
         self.hopeless = False  # a restart would fail in the same way
         self.left_at: float | None = None  # when it was asked to close
-        self._terminated = False
+        self._close_timeout = self._patience = settings.close_timeout
+        self._closing = 0, 0.0  # its count of calls in the phase of closing, and since when
+        self._interrupted = False
         self.process: Any
         try:
             plan = post.next_plan(settings)
             if settings.inline:
                 from rollout.inline import Inline  # it imports all that a worker does
 
-                self.process = Inline(self.lane.channel, doorbell, plan)
+                self.process = Inline(self.lane.channel, doorbell, plan, post.launcher.functions)
             else:
-                self.tell(Start(plan, registry.export(), Packed(codecs.registered)))
-                self.process = Process(self.lane.channel, doorbell, template)
+                self.tell(post.launcher.start_message(plan))
+                self.process = post.launcher.launch(self.lane.channel, doorbell)
+                self.lane.channel.close_segment()
         except BaseException:
             self.lane.close()
             raise
@@ -124,7 +141,7 @@ class Member:
     def exceeds(self, memory_bound: int | None) -> bool:
         if memory_bound is None or not self.lane.process_steps:
             return False
-        return usage_of(self.process.pid).resident_bytes > memory_bound
+        return self.process.usage().resident_bytes > memory_bound
 
     def tell(self, message: Any) -> None:
         write_message(self.lane.channel.commands, message)
@@ -135,8 +152,10 @@ class Member:
         self.hopeless |= hopeless
         self.lane.halted = True
 
-    def leave(self) -> None:
+    def leave(self, hastily: bool = False) -> None:
         """Ask the worker to close its envs and end, after the commands that it has."""
+        if hastily:
+            self._patience = min(HASTY_SECONDS, self._close_timeout)
         if self.left_at is None:
             self.left_at = time.monotonic()
             if not self.ended:
@@ -144,29 +163,56 @@ class Member:
                 self.hurry()
 
     def hurry(self) -> None:
-        """Press a worker that is slow to leave."""
+        """Press a worker that is slow to leave. Each env's close() has `close_timeout`."""
         if self.left_at is None or self.ended or not isinstance(self.process, Process):
             return
-        waited = time.monotonic() - self.left_at
-        if waited > GRACE_SECONDS:
+        now, (calls, _, phase) = time.monotonic(), self.lane.channel.activity
+        if phase == Phase.CLOSE and self._closing[0] != calls:
+            self._closing = calls, now
+        limit = self._close_timeout if phase == Phase.CLOSE else self._patience
+        waited = now - (self._closing[1] if phase == Phase.CLOSE else self.left_at)
+        if waited > limit:
+            if self.unfinished is None and not self._has_died():
+                why = f"close_timeout={limit:g}" if limit == self._close_timeout else f"{limit:g}"
+                self.unfinished = f"was killed after {why} s\n{self.process.stack()}"
             self.process.send_signal(signal.SIGKILL)
-        elif (waited > GRACE_SECONDS / 2 or self.sizes is None) and not self._terminated:
-            self._terminated = True
-            self.process.send_signal(signal.SIGTERM)
+        elif (waited > limit / 2 or self.sizes is None) and not self._interrupted:
+            self._interrupted = True
+            self.process.send_signal(LEAVE_SIGNAL)
 
     def bury(self) -> None:
         """Reap the worker. Unless it was asked to leave, that is a failure."""
         if self.ended:
             return
         self.ended = True
-        if isinstance(self.process, Process):
-            self.post.earlier_cpu_seconds += usage_of(self.process.pid).cpu_seconds
         exitcode, stack = self.process.reap()
+        if isinstance(self.process, Process):
+            self.post.earlier_cpu_seconds += self.process.usage().cpu_seconds
+        how = f"exited with code {exitcode}"
+        with contextlib.suppress(ValueError):
+            how = f"was killed by {signal.Signals(-exitcode).name}"
         if self.left_at is None and not any(error.phase == "build" for error in self.errors):
-            how = f"exited with code {exitcode}"
-            with contextlib.suppress(ValueError):
-                how = f"was killed by {signal.Signals(-exitcode).name}"
             self.fail(self.death(WorkerDied, how, stack, exitcode))
+        elif self.unfinished is None and self._unclosed() and not self._has_died():
+            self.unfinished = f"{how}\n{stack}"
+
+    def loss_at_end(self) -> str | None:
+        """In words, what the worker did not get to finish once it was asked to leave."""
+        if self.unfinished is None or self.sizes is None:
+            return None
+        worker = f"the worker of {envs_in_words(self.post.env_ids())}"
+        if unclosed := self._unclosed():
+            loss = f"close() did not finish in env{'s' * (len(unclosed) > 1)} {unclosed}"
+        else:
+            loss = "all envs were closed, but a thread or exit handler did not finish"
+        return f"{loss}: {worker} {self.unfinished}".strip()
+
+    def _unclosed(self) -> list[int]:
+        indices = [index for index in range(len(self.sizes or ())) if index not in self.closed]
+        return [env_id for index in indices for env_id in self.post.env_ids(index)]
+
+    def _has_died(self) -> bool:
+        return any(isinstance(error, WorkerDied) for error in self.errors)
 
     def kill(self, kind: type[WorkerDied], how: str, stack: str = "") -> None:
         self.fail(self.death(kind, how, stack, -signal.SIGKILL))
@@ -197,6 +243,8 @@ class Member:
     def env_error(self, failed: Failed) -> EnvError:
         env_ids, phase = self.post.env_ids(failed.env), Phase(failed.phase).name.lower()
         message = f"{envs_in_words(env_ids)} failed in {phase}: {failed.summary}"
+        if failed.summary.startswith("bdb.BdbQuit"):
+            message += " (a debugger has no terminal in a worker; pass num_workers=0)"
         error = EnvError(f"{message}\n\nIn the worker:\n{failed.traceback}", env_ids, phase)
         if failed.error is not None:
             with contextlib.suppress(Exception):  # the traceback has all that matters

@@ -4,16 +4,20 @@ import contextlib
 import pickle
 import traceback
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import cloudpickle
+from rollout import pickling
+
+if TYPE_CHECKING:
+    from rollout.log_relay import LoggingState
+    from rollout.parcel import Place
 
 
 class Packed:
     """A value that is unpickled only when asked for, so that an error has someone to go to."""
 
     def __init__(self, value: Any) -> None:
-        self._pickled = cloudpickle.dumps(value)
+        self._pickled = pickling.dumps(value)
 
     def unpack(self) -> Any:
         return pickle.loads(self._pickled)
@@ -22,37 +26,38 @@ class Packed:
         return self._pickled == other._pickled
 
 
-class Unpacked(Packed):
-    """The same for a worker in the caller's process, where a debugger wants the real thing."""
+class Functions(NamedTuple):
+    """The user's own, which a worker inherits or finds in a parcel."""
 
-    def __init__(self, value: Any) -> None:
-        self._value = value
-
-    def unpack(self) -> Any:
-        return self._value
+    setup: Callable[[], object] | None
+    probe: Callable[[Any], Any] | None
+    roles: Callable[[int, Any], str] | None
+    factories: dict[int, Callable[[], Any]]  # by key
 
 
 class EnvPlan(NamedTuple):
-    factory: Packed
+    factory: int  # its key
     env_id: int
     seed: int | None
     first_life: int
 
 
 class Plan(NamedTuple):
-    """All that a worker needs to build its envs."""
+    """Which envs a worker builds, and how."""
 
     envs: list[EnvPlan]
     seed: int
-    hooks: Packed  # (probe, roles)
     autoreset: bool
     launch_delay: float
+    close_timeout: float
+    may_split: bool  # stop building at an env that needs a process of its own
 
 
 class Start(NamedTuple):
     plan: Plan
-    registry: list[Any]
-    codecs: Packed
+    logging: "LoggingState"
+    script: "Place | None"  # these two are for a worker that is no copy of the caller
+    functions: "Place | None"
 
 
 class Call(NamedTuple):
@@ -64,15 +69,20 @@ class Close(NamedTuple):
     pass
 
 
-class Reply(NamedTuple):
-    """Wraps each of the messages below, so that a stale one cannot pass for new."""
-
-    serial: int
-    message: Any
-
-
 class Built(NamedTuple):
     sizes: list[int | None]  # of each host; None for a plain env
+    last_needs_process: bool
+
+
+class Closed(NamedTuple):
+    env: int
+
+
+class Logged(NamedTuple):
+    logger: str
+    fields: dict[str, Any]  # of the record, with the repr of each of `objects`
+    objects: dict[str, Packed]
+    handled: list[str]  # the repr of each handler that the logger has in the worker
 
 
 class NewRole(NamedTuple):

@@ -1,13 +1,11 @@
 """Which CPU each worker runs on, and for how long it polls there."""
 
-import contextlib
 import os
 
 from rollout._pace import Pace
 from rollout.member import Member
 
 _SHORT_ROUND_NS = 3e6  # the scheduler corrects a bad placement in about this time
-_SETTLED_STEPS = 16  # by now an env has started its threads and children, which keep every CPU
 
 
 class Placement:
@@ -15,30 +13,21 @@ class Placement:
 
     Left alone, the scheduler moves two workers onto one CPU while the policy has another, and
     they then take turns there. So each gets a CPU of its own, unless that sharing is just right,
-    because the caller is the bottleneck.
+    because the caller is the bottleneck. A worker moves back there when it has been moved away.
+    It is never pinned, which its envs' threads and children would inherit.
     """
 
     def __init__(self, pace: Pace) -> None:
         self._pace = pace
         self._cpus = sorted(os.sched_getaffinity(0))
-        self._confined: dict[int, list[int]] = {}  # by pid
 
     def update(self, members: list[Member]) -> None:
-        running = [member for member in members if not member.ended]
-        confined = self._plan(running)
-        for member in running:
-            member.lane.channel.set_spin(self._pace.worker_spin_ns())
-            pid = member.process.pid
-            if confined.get(pid) != self._confined.get(pid):
-                with contextlib.suppress(OSError):  # it has just died, or a sandbox forbids this
-                    os.sched_setaffinity(pid, confined.get(pid, self._cpus))
-        self._confined = confined
-
-    def _plan(self, members: list[Member]) -> dict[int, list[int]]:
-        cpus, pids = self._cpus, [member.process.pid for member in members]
-        settled = all(member.lane.process_steps >= _SETTLED_STEPS for member in members)
-        if not (settled and len(pids) == len(cpus) > 1 and self._pace.round_ns() < _SHORT_ROUND_NS):
-            return {}
-        if self._pace.caller_needs_a_cpu():
-            return dict.fromkeys(pids, cpus[1:])
-        return {pid: [cpu] for pid, cpu in zip(pids, cpus, strict=True)}
+        pace, cpus = self._pace, self._cpus
+        channels = [member.lane.channel for member in members if not member.ended]
+        placing = len(channels) == len(cpus) > 1 and pace.round_ns() < _SHORT_ROUND_NS
+        for number, channel in enumerate(channels):
+            channel.set_spin(pace.worker_spin_ns())
+            if placing and pace.caller_needs_a_cpu():
+                channel.set_cpu(cpus[0], onto=False)
+            else:
+                channel.set_cpu(cpus[number] if placing else None)

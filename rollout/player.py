@@ -46,8 +46,8 @@ class Player:
             raise UsageError(f"expected a policy for role {self.role!r}, found {list(policies)}")
         if policy is not self._owner:
             # A mapping that makes a function at each lookup is one policy until it is replaced.
-            owner = policy if _identical(policy, policies[self.role]) else policies
-            if not _identical(owner, self._owner):
+            owner = policy if identical(policy, policies[self.role]) else policies
+            if not identical(owner, self._owner):
                 self._states.forget()
             self._owner = owner
         return policy
@@ -92,6 +92,6 @@ class Player:
         return Act(action, extras, state)
 
 
-def _identical(one: Any, other: Any) -> bool:
+def identical(one: Any, other: Any) -> bool:
     """`agent.act` is a new object each time it is written."""
     return one is other or (isinstance(one, MethodType) and one == other)

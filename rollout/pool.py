@@ -1,12 +1,14 @@
 """`Pool`: envs in worker processes, stepped in batches of whoever is ready."""
 
+import math
 import operator
+import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -15,16 +17,23 @@ from rollout._books import Book, State
 from rollout._delivery import Delivery
 from rollout.arguments import EnvIds, Factory, count, seconds
 from rollout.batch import Batch
-from rollout.calls import Pending
+from rollout.calls import Effect, Pending
 from rollout.cpus import usable_cpus
 from rollout.crew import Crew
 from rollout.errors import UsageError
 from rollout.interrupts import Deferral
 from rollout.member import combined
-from rollout.messages import Job, Packed, Unpacked
+from rollout.messages import Job, Packed
 from rollout.roster import Roster
 from rollout.seeds import Seed, Seeds
-from rollout.settings import MAX_ENVS, MAX_WORKERS, Settings
+from rollout.settings import (
+    CLOSE_TIMEOUT,
+    MAX_ENVS,
+    MAX_WORKERS,
+    DefaultWorkers,
+    Settings,
+    StartMethod,
+)
 
 
 class Pool:
@@ -33,7 +42,11 @@ class Pool:
     Args:
         env: A Gymnasium id, a function that builds one env, or a list of either.
         num_envs: How many to build. By default the length of the list, or one per worker.
-        num_workers: By default the usable CPUs. With 0, envs run in this process.
+        num_workers: By default the usable CPUs, or one per env for a simulator that is known to
+            be one per process. With 0, envs run in this process.
+        start_method: "fork" gives workers a copy of this process, and "spawn" a clean interpreter.
+            "auto" forks unless something is in use that does not survive that, such as CUDA.
+        setup: `setup()` runs once in each worker, before it builds envs.
         min_process_steps: How many to gather before `recv` returns. By default automatic.
         ordered: Serve groups in a fixed rotation, so that batches do not depend on timing.
         seed: One to derive each env's from, or a list with one per env.
@@ -43,6 +56,7 @@ class Pool:
         probe: `probe(env)` runs in the worker after each step and reset; see `Batch.probes`.
         on_failure: With "restart", a failed worker is replaced, `max_restarts` times in all.
         step_timeout: Seconds after which a step or reset is a failure.
+        close_timeout: Seconds that each env has for its `close`, or None for no limit.
         launch_delay: Seconds between building one env and the next.
         max_worker_memory: Bytes past which a worker is replaced, env by env, at episode ends.
         first_env_id: Where ids start, to keep ids and seeds of several pools distinct.
@@ -54,6 +68,8 @@ class Pool:
         num_envs: int | None = None,
         *,
         num_workers: int | None = None,
+        start_method: StartMethod = "auto",
+        setup: Callable[[], object] | None = None,
         min_process_steps: int | None = None,
         ordered: bool = False,
         seed: Seed = None,
@@ -63,6 +79,7 @@ class Pool:
         on_failure: Literal["raise", "restart"] = "raise",
         max_restarts: int = 10,
         step_timeout: float | None = None,
+        close_timeout: float | None = CLOSE_TIMEOUT,
         launch_delay: float | None = None,
         max_worker_memory: int | None = None,
         first_env_id: int = 0,
@@ -70,7 +87,7 @@ class Pool:
         cpus = usable_cpus()
         workers = cpus if num_workers is None else num_workers
         workers = count("num_workers", workers, 0, MAX_WORKERS)
-        for name, hook in (("roles", roles), ("probe", probe)):
+        for name, hook in (("setup", setup), ("roles", roles), ("probe", probe)):
             if hook is not None and not callable(hook):
                 raise TypeError(f"expected {name} to be a function, found {hook!r}")
         if max_worker_memory is not None:
@@ -79,21 +96,22 @@ class Pool:
             raise ValueError("step_timeout and max_worker_memory need num_workers of 1 or more")
         if step_timeout == 0:
             raise ValueError("expected step_timeout to be more than 0 seconds, found 0")
-        self._packing = Packed if workers else Unpacked
+        close_timeout = seconds("close_timeout", close_timeout)
         if num_envs is None:
             num_envs = len(env) if isinstance(env, list | tuple) else max(workers, 1)
-        factories = arguments.factories(
-            env, count("num_envs", num_envs, 1, MAX_ENVS), self._packing
-        )
+        factories = arguments.factories(env, count("num_envs", num_envs, 1, MAX_ENVS))
         first_env_id = count("first_env_id", first_env_id, 0, 4 * MAX_ENVS)
         settings = Settings(
             seeds=Seeds(seed, range(first_env_id, first_env_id + num_envs)),
-            hooks=arguments.packed((probe, roles), "probe and roles", self._packing),
-            has_roles=roles is not None,
+            start_method=arguments.one_of("start_method", start_method, get_args(StartMethod)),
+            setup=setup,
+            probe=probe,
+            roles=roles,
             autoreset=bool(autoreset),
             inline=not workers,
             max_restarts=arguments.restart_limit(on_failure, max_restarts),
             step_timeout=seconds("step_timeout", step_timeout),
+            close_timeout=math.inf if close_timeout is None else close_timeout,
             launch_delay=seconds("launch_delay", launch_delay) or 0,
             max_worker_memory=max_worker_memory,
         )
@@ -108,7 +126,8 @@ class Pool:
             self._exchange.pace.cpus = cpus
             self.min_process_steps = min_process_steps
             shares = np.array_split(np.arange(num_envs), min(max(workers, 1), num_envs))
-            self._roster.add([[factories[index] for index in share] for share in shares])
+            by_worker = [[factories[index] for index in share] for share in shares]
+            self._roster.add(by_worker, may_split=isinstance(num_workers, DefaultWorkers | None))
             if settings.has_roles or not self._exchange.observations:
                 # Only a reset shows the spaces.
                 self._roster.start()
@@ -191,33 +210,36 @@ class Pool:
 
     # Reaching into envs
 
-    def apply(self, f: Job | Sequence[Job], env_ids: EnvIds = None, wait: bool = True) -> Any:
+    def apply(
+        self, f: Job | Sequence[Job], env_ids: EnvIds = None, wait: bool = True, keep: bool = False
+    ) -> Any:
         """`f(env)` in the worker, after the commands already sent. A list gives a function per env.
 
-        Returns one result per env or, unless `wait`, a `Pending` whose `result()` does.
+        Returns one result per env or, unless `wait`, a `Pending` whose `result()` does. With
+        `keep`, it runs again in each env that replaces one of these or, if these are all, joins.
         """
-        ids = self._ids(env_ids)
-        jobs = arguments.each_packed(arguments.one_each("functions", f, len(ids)), _job)
-        pending = self._call(jobs, ids)
+        first = f[0] if isinstance(f, list | tuple) and f else f
+        pending = self._call(f, env_ids, Effect(f"apply({_name(first)})", bool(keep)))
         return pending.result() if wait else pending
 
-    def call(self, name: str, *args: Any, env_ids: EnvIds = None, **kwargs: Any) -> list[Any]:
-        """Call a method of each env."""
-        return self.apply(partial(attributes.call, path=name, args=args, kwargs=kwargs), env_ids)
+    def call(
+        self, name: str, *args: Any, env_ids: EnvIds = None, keep: bool = False, **kwargs: Any
+    ) -> list[Any]:
+        """Call a method of each env. `keep` is as in `apply`."""
+        method = partial(attributes.call, path=name, args=args, kwargs=kwargs)
+        return self._call(method, env_ids, Effect(f"call({name!r})", bool(keep))).result()
 
     def get_attr(self, name: str, env_ids: EnvIds = None) -> list[Any]:
         """Read an attribute of each env, through its wrappers. `name` may be a dotted path."""
-        return self.apply(partial(attributes.get_attr, path=name), env_ids)
+        return self._call(partial(attributes.get_attr, path=name), env_ids).result()
 
     def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
-        """Give each env this one value. An env that replaces it after a restart gets it too."""
-        ids = self._ids(env_ids)
-        job = _job(partial(attributes.set_attr, path=name, value=value))
-        self._call([job] * len(ids), ids, attribute=name).result()
+        """Give each env this one value. It is kept, as with `apply(..., keep=True)`."""
+        setter = partial(attributes.set_attr, path=name, value=value)
+        self._call(setter, env_ids, Effect(name, kept=True, overwrites=True)).result()
 
     def render(self, env_ids: EnvIds = None) -> list[Any]:
-        ids = self._ids(env_ids)
-        return self._call([Packed(operator.methodcaller("render"))] * len(ids), ids).result()
+        return self._call(operator.methodcaller("render"), env_ids, on_driver=True).result()
 
     # Changing the pool
 
@@ -230,10 +252,9 @@ class Pool:
             total = count(
                 "the number of new envs", count("n", n, 1, MAX_WORKERS) * size, 1, MAX_ENVS
             )
-            factories = [self._default_factory] * total
-            if env is not None:
-                factories = arguments.factories(env, total, self._packing)
-            return self._roster.add([factories[at : at + size] for at in range(0, total, size)])
+            factories = arguments.factories(self._default_factory if env is None else env, total)
+            shares = [factories[at : at + size] for at in range(0, total, size)]
+            return self._roster.add(shares, self._crew.launchers[0] if env is None else None)
 
     def remove_workers(self, n: int | None = None, *, env_ids: EnvIds = None) -> list[int]:
         """End the newest `n` workers, or those of these envs. Returns the ids of all their envs.
@@ -249,10 +270,13 @@ class Pool:
             books = {self._exchange.book(env_id) for env_id in self._ids(env_ids)}
             return self._roster.remove([post for post in posts if not books.isdisjoint(post.books)])
 
-    def close(self) -> None:
-        """Close every env and end the workers, in bounded time. Raises the envs' errors."""
+    def close(self, interrupt: bool = False) -> None:
+        """Close every env and end the workers, in bounded time. Raises the envs' errors.
+
+        A step or call in flight is waited for, unless `interrupt` or an exception is under way.
+        """
         self._exchange.check_thread()
-        if errors := self._crew.close():
+        if errors := self._crew.close(hastily=interrupt or sys.exc_info()[0] is not None):
             raise combined(errors)
 
     def __enter__(self) -> "Pool":
@@ -340,15 +364,22 @@ class Pool:
             self._crew.hand_over([book for book in books if book.state != State.FLYING])
             self._exchange.start_lives(books, payloads, from_state)
 
-    def _call(self, jobs: list[Packed], ids: list[int], attribute: str | None = None) -> Pending:
-        """Run a job in each env. A host runs its first env's, once."""
+    def _call(
+        self, f: Any, env_ids: EnvIds, effect: Effect | None = None, on_driver: bool = False
+    ) -> Pending:
+        """Run a function, or each of a list, in these envs. A host runs its first env's, once."""
+        ids = self._ids(env_ids)
+        functions = arguments.one_each("functions", f, len(ids))
+        jobs = arguments.each_once(functions, Packed if on_driver else _job)
+        if effect and effect.kept and len(set(jobs)) == 1 and len(set(ids)) == self.num_envs:
+            effect = effect._replace(for_new_envs=True)
         with self._exclusive(), Deferral():
             books = [self._exchange.book(env_id) for env_id in ids]
             chosen: dict[Book, Packed] = {}
             for book, job in zip(books, jobs, strict=True):
                 if chosen.setdefault(book, job) is not job and not book.hosted:
                     raise UsageError(f"env {book.env_id} is listed twice")
-            tally = self._crew.calls.send(list(chosen.items()), attribute)
+            tally = self._crew.calls.send(list(chosen.items()), effect)
             return Pending(tally, books, self._wait_while)
 
     def _wait_while(self, unfinished: Callable[[], object], timeout: float | None) -> bool:
@@ -360,3 +391,10 @@ def _job(function: Job) -> Packed:
     if not callable(function):
         raise TypeError(f"expected a function of an env, found {function!r}")
     return arguments.packed(partial(attributes.on_env, function), "the function")
+
+
+def _name(function: Any) -> str:
+    function = getattr(function, "func", function)  # of a partial
+    name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function, "__code__", None)
+    return f"{name} at {code.co_filename}:{code.co_firstlineno}" if code else name

@@ -1,38 +1,60 @@
-"""A worker's operating-system process, as the parent sees it."""
+"""A worker's operating-system process, as the caller sees it through the worker's reaper."""
 
+import contextlib
 import os
+import select
+import signal
+import socket
 import time
-from typing import NamedTuple
 
-from rollout import children
-from rollout._shm import Channel, Doorbell
+from rollout import procfs
 from rollout._system import memory_file
-from rollout.template import Template
+from rollout.fork_server import PATIENCE_SECONDS, ForkServer
+from rollout.reaper import ENDED, STARTED
+from rollout.signals import STACK_SIGNAL
+
+_REAP_SECONDS = 5.0  # a process that is stuck in a driver cannot be killed
 
 
 class Process:
-    def __init__(self, channel: Channel, doorbell: Doorbell, template: Template | None) -> None:
-        self._notes = memory_file()  # where the worker writes its stack
+    """A new worker, which gets `shared` and a file for its stack as its descriptors."""
+
+    def __init__(self, server: ForkServer, shared: list[int]) -> None:
+        self._inherited_bytes = server.inherited_bytes
+        self._ending: tuple[int, float] | None = None
         self._notes_read = 0
-        shared = [channel.segment, channel.annex, doorbell.segment, doorbell.bell, self._notes]
-        try:
-            self.pid = (
-                template.fork(shared) if template else children.spawn("rollout.worker_main", shared)
-            )
-        except BaseException:
-            os.close(self._notes)
-            raise
+        with contextlib.ExitStack() as undo:
+            self._notes = memory_file()
+            undo.callback(os.close, self._notes)
+            self._reaper, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            undo.enter_context(self._reaper)
+            with theirs:
+                server.request([theirs.fileno(), *shared, self._notes])
+            if not (started := self._receive(PATIENCE_SECONDS)):
+                raise ConnectionError("the process that forks them does not answer")
+            (self.pid,) = STARTED.unpack(started)
+            if self.pid < 0:
+                raise OSError(-self.pid, os.strerror(-self.pid))
+            undo.pop_all()
 
     @property
     def ended(self) -> bool:
-        return children.has_ended(self.pid)
+        return self._wait(0)
+
+    def usage(self) -> procfs.Usage:
+        """Memory that a forked worker shares with the caller is not its own."""
+        if self._ending is not None:
+            return procfs.Usage(self._ending[1], 0)
+        cpu_seconds, resident = procfs.usage_of(self.pid)
+        return procfs.Usage(cpu_seconds, max(resident - self._inherited_bytes, 1))
 
     def send_signal(self, number: int) -> None:
-        children.send_signal(self.pid, number)
+        with contextlib.suppress(OSError):  # it has ended
+            self._reaper.send(bytes([number]), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
     def stack(self) -> str:
         """Where the worker is now. It answers from C, so also when it is stuck there."""
-        self.send_signal(children.STACK_SIGNAL)
+        self.send_signal(STACK_SIGNAL)
         deadline = time.monotonic() + 0.3
         while os.fstat(self._notes).st_size == self._notes_read and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -40,27 +62,40 @@ class Process:
         return self._new_notes() or "(The worker did not report its stack.)"
 
     def reap(self) -> tuple[int, str]:
-        """End the worker and its children. Returns its exit code, and its stack if it crashed."""
-        ending = children.reap(self.pid), self._new_notes()
+        """End the worker and its descendants. Returns its exit code, and any crash's stack."""
+        self.send_signal(signal.SIGKILL)
+        if not self._wait(_REAP_SECONDS):
+            self._kill_group()
+        assert self._ending is not None
+        notes = self._new_notes()
+        self._reaper.close()
         os.close(self._notes)
-        return ending
+        return self._ending[0], notes
+
+    def _wait(self, seconds: float) -> bool:
+        if self._ending is None and (ended := self._receive(seconds)) is not None:
+            if ended:
+                self._ending = ENDED.unpack(ended)
+            else:  # the reaper was killed, and the worker with it
+                self._kill_group()
+        return self._ending is not None
+
+    def _receive(self, seconds: float) -> bytes | None:
+        events = select.poll()
+        events.register(self._reaper, select.POLLIN)
+        if not events.poll(1000 * seconds):
+            return None
+        try:
+            return self._reaper.recv(ENDED.size)
+        except ConnectionResetError:  # it has left a signal unread, and its message comes next
+            return self._reaper.recv(ENDED.size)
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._ending = -signal.SIGKILL, 0.0
 
     def _new_notes(self) -> str:
         notes = os.pread(self._notes, 1 << 20, self._notes_read)
         self._notes_read += len(notes)
         return notes.decode(errors="replace").partition("\nExtension modules:")[0].strip()
-
-
-class Usage(NamedTuple):
-    cpu_seconds: float
-    resident_bytes: int
-
-
-def usage_of(pid: int) -> Usage:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as stat:
-            fields = stat.read().rpartition(b")")[2].split()  # from the third on; see proc(5)
-    except (FileNotFoundError, ProcessLookupError):  # a caller that ignores SIGCHLD has no zombies
-        return Usage(0, 0)
-    ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
-    return Usage(ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE"))

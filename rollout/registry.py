@@ -5,7 +5,7 @@ import sys
 import warnings
 from typing import Any
 
-import cloudpickle
+from rollout import pickling
 
 Entry = tuple[dict[str, Any], bytes | str]  # what names a spec; its pickle, or why it has none
 _NAMING = ("id", "namespace", "name", "version")
@@ -21,7 +21,7 @@ def export() -> list[Entry]:
             entries.append((naming, vars(spec)["payload"]))
             continue
         try:
-            entries.append((naming, cloudpickle.dumps(spec)))
+            entries.append((naming, pickling.dumps(spec)))
         except Exception as error:  # matters only if a worker makes this env
             entries.append((naming, f"the spec of {spec.id} cannot be pickled: {error}"))
     return entries

@@ -1,10 +1,11 @@
 """What the parent makes of each reply from a worker."""
 
+from rollout import log_relay
 from rollout._values import load
 from rollout.calls import Calls
 from rollout.errors import CorruptRecord, EnvError, WorkerDied
 from rollout.member import Member, envs_in_words
-from rollout.messages import Answer, Built, Failed, NewRole, Reply
+from rollout.messages import Answer, Built, Closed, Failed, Logged, NewRole
 from rollout.roles import Roles
 
 
@@ -25,8 +26,8 @@ def hear_replies(member: Member, calls: Calls, roles: Roles) -> None:
 
 def _opened(record: bytes, serial: int) -> object:
     match load(record):
-        case Reply(found, message) if found == serial:
-            return message
+        case (int(found), bytes(message)) if found == serial:
+            return load(message)
     raise CorruptRecord("damaged record in shared memory: it is not the next reply")
 
 
@@ -36,9 +37,13 @@ def _hear(member: Member, reply: object, calls: Calls, roles: Roles) -> None:
             calls.hear(member, reply)
         case Failed():
             member.fail(member.env_error(reply))
-        case Built(sizes):
+        case Built(sizes, last_needs_process):
             _check_sizes(member, sizes)
-            member.sizes = sizes
+            member.sizes, member.last_needs_process = sizes, last_needs_process
+        case Closed(index):
+            member.closed.add(index)
+        case Logged():
+            log_relay.deliver(reply)
         case NewRole():
             try:
                 roles.admit(member, reply)

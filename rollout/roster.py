@@ -1,12 +1,13 @@
 """Which envs a pool has: adding and removing workers, and giving out env ids."""
 
 from rollout._books import Book, State
+from rollout.arguments import count
 from rollout.crew import Crew
 from rollout.errors import UsageError
 from rollout.interrupts import Deferral
+from rollout.launcher import Factory, Launcher
 from rollout.member import Post, combined
-from rollout.messages import Packed
-from rollout.template import template_if
+from rollout.settings import MAX_WORKERS
 
 
 class Roster:
@@ -15,21 +16,32 @@ class Roster:
         self._exchange = crew.exchange
         self._next_env_id = first_env_id
 
-    def add(self, shares: list[list[Packed]]) -> list[int]:
-        """Start a worker for each list of factories, and wait until all have built their envs."""
+    def add(
+        self, shares: list[list[Factory]], launcher: Launcher | None = None, may_split: bool = False
+    ) -> list[int]:
+        """Start a worker for each list of factories, and wait until all have built their envs.
+
+        With `may_split`, envs that turn out to need a process of their own get one.
+        """
         crew, env_id = self._crew, self._next_env_id
+        keys = [list(map(id, share)) for share in shares]
         posts: list[Post] = []
         try:
-            crowded = len(shares) > self._exchange.pace.cpus  # else they import side by side
-            with template_if(crowded and not crew.settings.inline) as template:
-                for factories in shares:
-                    posts.append(Post(factories, env_id, crew.settings))
-                    crew.posts.append(posts[-1])
-                    crew.launch(posts[-1], template)
-                    env_id += len(factories)
-            crew.wait_while(lambda: not all(post.members[-1].ready for post in posts))
+            launcher = launcher or self._new_launcher(shares, keys)
+            for factories in keys:
+                posts.append(Post(launcher, factories, env_id, may_split))
+                env_id += len(factories)
+            while unlaunched := [post for post in posts if not post.launches]:
+                for post in unlaunched:
+                    crew.posts.append(post)
+                    crew.launch(post)
+                crew.wait_while(lambda: not all(post.members[-1].ready for post in posts))
+                posts[:] = [part for post in posts for part in self._split(post)]
+                count("the number of envs that need a process each", len(posts), 1, MAX_WORKERS)
             self._check_hosts(posts)
+            crew.wait_while(crew.calls.may_yet_keep)
             with Deferral():
+                crew.posts.sort(key=lambda post: post.first_env_id)
                 for post in posts:
                     self._enrol(post)
                 self._count()
@@ -50,6 +62,7 @@ class Roster:
         with Deferral():
             self._exchange.remove([book for post in posts for book in post.books])
             crew.send_off(posts)
+            crew.calls.forget([book for post in posts for book in post.books])
             self._count()
         if errors := crew.dismiss(posts):
             raise combined(errors)
@@ -69,9 +82,32 @@ class Roster:
         self._exchange.start_lives(books, [(None, None)] * len(books))
         self._exchange.unstarted = False
 
+    def _new_launcher(self, shares: list[list[Factory]], keys: list[list[int]]) -> Launcher:
+        launcher = Launcher([each for share in shares for each in share], self._crew.settings)
+        with Deferral():
+            launcher.open(keys)
+            self._crew.launchers.append(launcher)
+        launcher.wait_until_ready()
+        return launcher
+
+    def _split(self, post: Post) -> list[Post]:
+        """The post, or if its worker has stopped at an env that needs a process, its parts."""
+        member, keys = post.members[-1], post.factories
+        splits, post.may_split = post.may_split and member.last_needs_process, False
+        if not splits:
+            return [post]
+        shared = len(member.sizes or ()) - 1
+        first, launcher = post.first_env_id, post.launcher
+        alone = [Post(launcher, [key], first + at, False) for at, key in enumerate(keys)][shared:]
+        if not shared:  # it has a process of its own already
+            post.factories = keys[:1]
+            return [post, *alone[1:]]
+        self._crew.dismiss([post])
+        return [Post(launcher, keys[:shared], first, False), *alone]
+
     def _abandon(self, posts: list[Post], wait: bool) -> None:
         with Deferral():
-            self._crew.send_off(posts)
+            self._crew.send_off(posts, hastily=True)
             # A factory that never works must not use up the restarts of the envs that do.
             self._crew.restarts -= sum(post.restarts for post in posts)
         if wait:
@@ -93,6 +129,7 @@ class Roster:
             post.books.append(book)
             self._exchange.books.update(dict.fromkeys(book.env_ids, book))
             self._next_env_id += book.size
+            self._crew.calls.welcome(book)
         self._exchange.unstarted = True
 
     def _count(self) -> None:

@@ -11,7 +11,7 @@ from torch import nn
 
 from rollout.arguments import count
 from rollout.batch import Batch, key_defaults
-from rollout.containers import _mapping_maker
+from rollout.containers import mapping_maker
 from rollout.player import Act
 from rollout.portable import PortableState
 from rollout.torch_modes import EvalMode
@@ -194,5 +194,5 @@ def _map(convert: Callable[[Any], Any], kind: type, tree: Tree, keep_tensor_dict
     parts = {key: visit(part) for key, part in tree.items()}
     if type(tree) is not dict and not is_tensor_dict:
         with suppress(TypeError):  # it cannot be built from its items
-            return _mapping_maker(tree)(parts)
+            return mapping_maker(tree)(parts)
     return parts

@@ -1,8 +1,11 @@
 """The worker's side: builds envs, hands them to the compiled loop, and answers messages."""
 
+import contextlib
+import pickle
 import threading
 import time
 from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rollout import spaces
@@ -12,12 +15,26 @@ from rollout._slots import Phase, Role, SingleSlot, Slot
 from rollout._stepper import Stepper
 from rollout._values import dump, load
 from rollout.drivers import AgentsDriver, Driver, HostDriver, driver_for
+from rollout.drivers.isolation import needs_own_process
+from rollout.drivers.lists import UndecidedDriver
 from rollout.errors import Misfit
-from rollout.messages import Answer, Built, Call, EnvPlan, Failed, NewRole, Packed, Plan, Reply
+from rollout.messages import (
+    Answer,
+    Built,
+    Call,
+    Closed,
+    EnvPlan,
+    Failed,
+    Functions,
+    NewRole,
+    Packed,
+    Plan,
+)
 from rollout.seeds import seed_global_generators
 
 MAX_ROLES = 1024
-_CLOSE_PATIENCE = 0.5  # seconds that one env's close() may hold up the next
+HASTY_SECONDS = 0.5  # that one env's close() may hold up the next, when time is short
+_RELIEF = "rollout: close the other envs"
 
 
 class Worker:
@@ -32,26 +49,33 @@ class Worker:
         self._roles: dict[str | None, tuple[Any, Role]] = {}  # each with its spaces
         self._role_count = 0
         self._vetted: dict[tuple[int, int], tuple[Any, Any, Role]] = {}  # by env and agent slot
-        self._replying = threading.RLock()  # SIGTERM's handler may interrupt a reply
+        self._replying = threading.RLock()  # a signal's handler may interrupt a reply
         self.interrupt: KeyboardInterrupt | None = None  # one that an env was stopped by
 
-    def build(self, plan: Plan) -> bool:
+    def build(self, plan: Plan, functions: Functions) -> bool:
         """False if that fails, after which there is nothing to serve."""
         seed_global_generators(plan.seed)
+        self._name_role = functions.roles
+        alone = False
         try:
             self._channel.note(0, Phase.BUILD)
-            probe, self._name_role = plan.hooks.unpack()
+            if functions.setup is not None:
+                functions.setup()
             built: set[int] = set()
             for index, env in enumerate(plan.envs):
                 if plan.launch_delay:
                     time.sleep(self._doorbell.claim_launch(plan.launch_delay))
                 self._channel.note(index, Phase.BUILD)
-                self._add(index, env, plan.autoreset, probe, built)
+                driver = _new_driver(functions.factories[env.factory], built)
+                self._add(driver, index, env, plan.autoreset, functions.probe)
+                if alone := plan.may_split and needs_own_process(driver):
+                    break
         except BaseException as error:
             self.report(self._channel.activity[1], error)
             return False
         self._channel.note(0, Phase.IDLE)  # before the parent can hear of it: idle has a timeout
-        self._reply(Built([d.size if isinstance(d, HostDriver) else None for d in self._drivers]))
+        sizes = [d.size if isinstance(d, HostDriver) else None for d in self._drivers]
+        self.reply(Built(sizes, alone))
         return True
 
     def serve(self, forever: bool) -> bool:
@@ -66,31 +90,47 @@ class Worker:
     def report(self, index: int, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
             self.interrupt = error
-        self._reply(Failed.of(index, self._channel.activity[2], error))
+        self.reply(Failed.of(index, self._channel.activity[2], error))
 
-    def close_envs(self) -> None:
-        """Close each env once. If one blocks, a thread goes on with the others."""
-        if not self._unclosed:
-            return
-        relief = threading.Timer(_CLOSE_PATIENCE, self.close_envs)
-        relief.daemon = True
-        relief.start()
+    def close_envs(self, patience: float) -> None:
+        """Close each env once. If one takes `patience` seconds, a thread goes on with the rest."""
+        in_turn = threading.current_thread().name != _RELIEF
         while self._unclosed:
             index = self._unclosed.popleft()
-            try:
-                self._drivers[index].close()
-            except BaseException as error:
-                self._reply(Failed.of(index, Phase.CLOSE, error))
-        relief.cancel()
-        relief.join()
+            if in_turn:  # which gives this env its own `close_timeout`
+                self._channel.note(index, Phase.CLOSE)
+            with self._relieved_after(patience):
+                try:
+                    self._drivers[index].close()
+                except BaseException as error:
+                    self.reply(Failed.of(index, Phase.CLOSE, error))
+                self.reply(Closed(index))
+        if in_turn:
+            self._channel.note(len(self._drivers), Phase.CLOSE)
 
-    def _add(self, index: int, env: EnvPlan, autoreset: bool, probe: Any, built: set[int]) -> None:
-        driver = driver_for(env.factory.unpack()())
+    def drop_envs(self) -> None:
+        """So that their finalizers run."""
+        del self._stepper, self._drivers[:]
+
+    def reply(self, message: Any) -> None:
+        encoded = dump(message)
+        with self._replying:  # numbered, so that a stale one cannot pass for new
+            self._channel.replies.write(dump((self._channel.replies.count + 1, encoded)))
+        self._doorbell.ring()
+
+    @contextlib.contextmanager
+    def _relieved_after(self, seconds: float) -> Iterator[None]:
+        relief = threading.Timer(seconds, self.close_envs, [HASTY_SECONDS])
+        relief.name = _RELIEF
+        if waiting := bool(self._unclosed) and seconds < threading.TIMEOUT_MAX:
+            relief.start()
+        yield
+        relief.cancel()
+        if waiting:
+            relief.join()
+
+    def _add(self, driver: Driver, index: int, env: EnvPlan, autoreset: bool, probe: Any) -> None:
         driver.autoreset = autoreset
-        innermost = id(getattr(driver.env, "unwrapped", driver.env))
-        if innermost in built and driver.env is not None:
-            raise ValueError("expected the factory to build a new env, found one that is in use")
-        built.add(innermost)
         self._drivers.append(driver)
         self._unclosed.append(index)
         self._env_ids.append(env.env_id)
@@ -99,7 +139,9 @@ class Worker:
             kind = AgentsSlot if isinstance(driver, AgentsDriver) else HostSlot
         slot = kind(driver, index, env.seed, env.first_life, autoreset, probe, self._role_of)
         self._stepper.add(slot)
-        if kind is not AgentsSlot and self._name_role is None:
+        if (
+            kind is not AgentsSlot or isinstance(driver, UndecidedDriver)
+        ) and self._name_role is None:
             self._role_of(slot, 0, 0)  # the spaces are known without a reset
 
     def _role_of(self, slot: Slot, place: int, agent: Any) -> Role:
@@ -120,7 +162,7 @@ class Worker:
             layouts = spaces.layout_of(observations), spaces.layout_of(actions, action=True)
             who = f", agent {agent!r}" if isinstance(slot, AgentsSlot) else ""
             # The parent judges a clash.
-            self._reply(NewRole(name, Packed(pair), Packed(layouts), slot.index, who))
+            self.reply(NewRole(name, Packed(pair), Packed(layouts), slot.index, who))
             role = Role(self._role_count, *layouts)
             self._role_count += 1
             self._roles[name] = pair, role
@@ -137,12 +179,25 @@ class Worker:
                 results.append(Failed.of(index, Phase.CALL, error))
         self._channel.note(0, Phase.IDLE)
         try:
-            self._reply(Answer(call.number, results))
+            self.reply(Answer(call.number, results))
         except (Misfit, MemoryError) as error:  # together they are too large
             failures = [Failed.of(index, Phase.CALL, error) for index, _ in call.jobs]
-            self._reply(Answer(call.number, [*failures]))
+            self.reply(Answer(call.number, [*failures]))
 
-    def _reply(self, message: Any) -> None:
-        with self._replying:
-            self._channel.replies.write(dump(Reply(self._channel.replies.count + 1, message)))
-        self._doorbell.ring()
+
+def _new_driver(factory: Callable[[], Any], built: set[int]) -> Driver:
+    """`built` has the id of each env so far. A factory that holds a finished env is copied."""
+    driver = driver_for(factory())
+    if _innermost(driver) in built:
+        with contextlib.suppress(pickle.PicklingError, TypeError):
+            factory = Packed(factory).unpack()
+        driver = driver_for(factory())
+    if _innermost(driver) in built:
+        raise ValueError("expected the factory to build a new env, found one that is in use")
+    if driver.env is not None:
+        built.add(_innermost(driver))
+    return driver
+
+
+def _innermost(driver: Driver) -> int:
+    return id(getattr(driver.env, "unwrapped", driver.env))

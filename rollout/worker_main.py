@@ -1,65 +1,106 @@
 """The life of a worker process, from its signals to its exit."""
 
+import atexit
 import faulthandler
+import gc
 import os
-import signal
 import sys
-from typing import Any
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
 
-from rollout import codecs, registry
+from rollout import forking, log_relay, open_files, signals
 from rollout._record import read_message
 from rollout._shm import Channel, Doorbell
 from rollout._slots import Phase
-from rollout._system import die_with
-from rollout.children import STACK_SIGNAL
-from rollout.messages import Start
-from rollout.worker import Worker
+from rollout._system import flush_c_streams
+from rollout.import_hooks import after_import
+from rollout.messages import Functions, Start
+from rollout.parcel import open_parcel, unpack
+from rollout.seeds import seed_global_generators
+from rollout.worker import HASTY_SECONDS, Worker
 
 
-def main(parent: int, segment: int, annex: int, board: int, bell: int, notes: int) -> None:
+def forked(functions: Functions, *descriptors: int) -> None:
+    """In a copy of the caller."""
+
+    def inherit(start: Start) -> Functions:
+        forking.enter_worker(start.plan.seed)
+        return functions
+
+    _main(inherit, *descriptors)
+
+
+def spawned(descriptor: int, *descriptors: int) -> None:
+    """In a clean interpreter, which gets the script's part from a parcel."""
+
+    def load(start: Start) -> Functions:
+        assert start.script is not None and start.functions is not None
+        parcel = open_parcel(descriptor)
+        os.close(descriptor)
+        unpack(parcel, start.script).apply()
+        return unpack(parcel, start.functions)
+
+    _main(load, *descriptors)
+
+
+def _main(
+    load: Callable[[Start], Functions], segment: int, annex: int, board: int, bell: int, notes: int
+) -> None:
     for descriptor in (segment, annex, board, bell, notes):
         os.set_inheritable(descriptor, False)
     channel = Channel(segment, annex)
     worker = Worker(channel, Doorbell(board, bell))
-    die_with(parent)
-    _take_signals(worker, parent, notes)
-    while not channel.wait(0, 10**9):
-        pass
+    start: Start = read_message(channel.commands)  # it was there before we were
+    faulthandler.enable(notes)
+    faulthandler.register(signals.STACK_SIGNAL, notes)
+    if not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = _refuse_breakpoint
+    signals.ignore_the_trainers()
+    signals.on_leave(partial(_leave_now, worker))
+    signals.unblock_all()
     channel.note(0, Phase.BUILD)
+    seed = start.plan.seed
     try:
-        start: Start = read_message(channel.commands)
-        registry.install(start.registry)
-        codecs.registered.update(start.codecs.unpack())
-    except Exception as error:
+        log_relay.install(start.logging, worker.reply)
+        seed_global_generators(seed)  # for what imports draw
+        after_import("torch", lambda torch: torch.manual_seed(seed))
+        functions = load(start)
+    except BaseException as error:
         worker.report(0, error)
     else:
-        if worker.build(start.plan):
+        if worker.build(start.plan, functions):
             worker.serve(forever=True)
-    _finish(worker, parent)
+    _finish(worker, start.plan.close_timeout / 2)
 
 
-def _take_signals(worker: Worker, parent: int, notes: int) -> None:
-    own = os.getpid()
-
-    def terminate(*_: Any) -> None:
-        if os.getpid() == own:  # else this is a child that an env has forked
-            _finish(worker, parent)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    signal.signal(signal.SIGTERM, terminate)
-    faulthandler.enable(notes)
-    faulthandler.register(STACK_SIGNAL, notes)
-    # Ignoring drops a Ctrl-C that came before we left the parent's group. But children would
-    # inherit that, so end with a handler.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+def _refuse_breakpoint(*_: Any, **__: Any) -> NoReturn:
+    raise RuntimeError("breakpoint() has no terminal in a worker; pass num_workers=0 to debug")
 
 
-def _finish(worker: Worker, parent: int) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: None)  # already doing what it asks for
-    worker.close_envs()
-    sys.stdout.flush()
-    if os.getppid() != parent:  # nobody else is left to end our simulators
-        os.killpg(0, signal.SIGKILL)
+def _leave_now(worker: Worker) -> NoReturn:
+    try:
+        _finish(worker, HASTY_SECONDS)
+    finally:
+        os._exit(0)  # never back into the env's call
+
+
+def _finish(worker: Worker, patience: float) -> None:
+    """Close the envs, and do what Python does at exit, which a copy of the caller never reaches."""
+    signals.on_leave(signals.do_nothing)
+    worker.close_envs(patience)
+    _flush(open_files.opened_here())  # now, in case we are killed in what follows
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    files = open_files.opened_here()  # held, or the collector could close them inside out
+    worker.drop_envs()
+    gc.collect()
+    open_files.close(files)
+    _flush([])
+
+
+def _flush(files: list[Any]) -> None:
+    open_files.flush(files)
+    open_files.flush_inherited()
+    flush_c_streams()

@@ -44,6 +44,17 @@ def is_helper(process):
         return False
 
 
+@pytest.fixture(params=["fork", "spawn"])
+def start_method(request, monkeypatch):
+    """Makes "auto" choose each in turn, also in the scripts that a test runs through `script`."""
+    hazard = {"fork": None, "spawn": "a test"}[request.param]
+    monkeypatch.setattr("rollout.launcher.hazard", lambda: hazard)
+    monkeypatch.setenv(
+        "TEST_PRELUDE", f"import rollout.launcher as _; _.hazard = lambda: {hazard!r}"
+    )
+    return request.param
+
+
 @pytest.fixture(autouse=True)
 def nothing_leaks():
     before = held()

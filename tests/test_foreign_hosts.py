@@ -96,6 +96,7 @@ HOSTS = {
 }
 
 
+@pytest.mark.usefixtures("start_method")
 def test_each_host_gives_right_transitions():
     with rollout.Pool(list(HOSTS.values()), num_workers=1) as pool:
         assert pool.observation_space == from_gym(GymTimer.observation_space)

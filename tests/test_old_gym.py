@@ -125,6 +125,7 @@ def direct(seed, steps):
     return rows
 
 
+@pytest.mark.usefixtures("start_method")
 def test_every_kind_gives_a_pool_its_own_transitions():
     seeds = list(range(len(KINDS)))
     with rollout.Pool(list(KINDS.values()), num_workers=2, seed=seeds) as pool:

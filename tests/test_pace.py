@@ -6,6 +6,7 @@ import time
 from functools import partial
 from statistics import median
 
+import psutil
 import pytest
 
 import rollout
@@ -26,19 +27,23 @@ def two_cpus():
     os.sched_setaffinity(0, allowed)
 
 
-def test_a_worker_is_pinned_only_while_there_is_one_per_cpu(two_cpus):
-    def settles_on(affinities):
-        deadline = time.monotonic() + 30
-        while pool.apply(lambda env: os.sched_getaffinity(0)) != affinities:
-            pool.send(zeros(pool.recv(wait_all=True)))
-            if time.monotonic() > deadline:
-                return False
-        return True
+class Misplaced(Counter):
+    """Notes the CPU of each step, and then moves its worker to the first, as a scheduler may."""
 
-    with rollout.Pool(partial(Counter, delay=2e-4), num_workers=len(two_cpus)) as pool:
-        assert settles_on([{cpu} for cpu in two_cpus])
-        pool.add_workers(1)
-        assert settles_on([set(two_cpus)] * (len(two_cpus) + 1))
+    def step(self, action):
+        self.cpu, allowed = psutil.Process().cpu_num(), os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [min(allowed)])
+        os.sched_setaffinity(0, allowed)
+        return super().step(action)
+
+
+def test_each_worker_goes_back_to_its_own_cpu_while_there_is_one_per_cpu(two_cpus):
+    deadline, in_a_row = time.monotonic() + 30, 0
+    with rollout.Pool(Misplaced, num_workers=len(two_cpus)) as pool:
+        while in_a_row < 30:
+            assert time.monotonic() < deadline
+            pool.send(zeros(pool.recv(wait_all=True)))
+            in_a_row = in_a_row + 1 if pool.get_attr("cpu") == two_cpus else 0
 
 
 def test_a_costly_policy_raises_the_automatic_minimum():

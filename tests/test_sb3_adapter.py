@@ -113,8 +113,10 @@ def test_make_vec_env_and_evaluate_policy():
     assert_same(evaluate(VecEnv, num_workers=1), evaluate(DummyVecEnv))
 
 
-def test_workers_import_neither_torch_nor_sb3():
-    with build([Troubled, lambda: gym.wrappers.TimeLimit(Troubled(), 1)], 1) as envs:
+def test_spawned_workers_import_neither_torch_nor_sb3():
+    with build(
+        [Troubled, lambda: gym.wrappers.TimeLimit(Troubled(), 1)], 1, start_method="spawn"
+    ) as envs:
         envs.reset()
         envs.step([0, 0])
         envs.set_attr("x", 1)

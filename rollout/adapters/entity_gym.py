@@ -8,6 +8,7 @@ from typing import Any
 import entity_gym.env as entity_gym
 import numpy as np
 
+from rollout import arguments
 from rollout.arguments import count
 from rollout.batch import Batch
 from rollout.drivers.entity_batches import parts_of
@@ -22,8 +23,7 @@ from rollout.tree import Ragged
 class VecEnv(entity_gym.VecEnv):
     """`num_envs` envs from `create_env`, on `num_processes` workers, which need not divide them.
 
-    `start_method` is accepted and has no effect. `seed` seeds the global generators that entity
-    envs draw from, differently in each worker.
+    `seed` seeds the global generators that entity envs draw from, differently in each worker.
     """
 
     def __init__(
@@ -36,7 +36,9 @@ class VecEnv(entity_gym.VecEnv):
         seed: Seed = None,
     ) -> None:
         factory = partial(listing_flags, create_env)
-        self._adopt(Pool(factory, num_envs, num_workers=num_processes, seed=seed), num_envs)
+        method = arguments.start_method(start_method)
+        pool = Pool(factory, num_envs, num_workers=num_processes, start_method=method, seed=seed)
+        self._adopt(pool, num_envs)
 
     @classmethod
     def hosting(

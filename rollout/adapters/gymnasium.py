@@ -17,10 +17,9 @@ from gymnasium.vector.async_vector_env import AsyncState, AsyncVectorEnv
 from rollout.adapters import gymnasium_spaces, lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.gymnasium_infos import batched
 from rollout.adapters.lockstep import own_errors
-from rollout.arguments import count
+from rollout.arguments import count, start_method
 from rollout.batch import Batch
 from rollout.calls import Pending
-from rollout.cpus import usable_cpus
 from rollout.errors import UsageError, WorkerFailure
 from rollout.pool import Pool
 
@@ -28,7 +27,7 @@ T = TypeVar("T")
 
 
 class VectorEnv(AsyncVectorEnv):
-    """Takes the arguments of `AsyncVectorEnv`, and `num_workers`, by default the usable CPUs.
+    """Takes the arguments of `AsyncVectorEnv`, and `num_workers`.
 
     A call that is out of order goes to the base class, so that the error is Gymnasium's own.
     """
@@ -50,7 +49,6 @@ class VectorEnv(AsyncVectorEnv):
         if worker is not None:
             raise ValueError("expected no `worker`: rollout runs its own. Wrap the envs instead")
         gymnasium_spaces.check_observation_mode(observation_mode)
-        multiprocessing.get_context(context)  # only to refuse an unknown one
         self.env_fns = env_fns = list(env_fns)
         self.shared_memory, self.copy, self.context = shared_memory, copy, context
         self.daemon, self.worker, self.max_concurrency = daemon, worker, max_concurrency
@@ -59,7 +57,9 @@ class VectorEnv(AsyncVectorEnv):
         self.num_envs = len(env_fns)
         self.parent_pipes, self.processes = [], []
 
-        self._pool = _start_pool(env_fns, self.autoreset_mode, num_workers, max_concurrency)
+        self._pool = _start_pool(
+            env_fns, self.autoreset_mode, context, num_workers, max_concurrency
+        )
         try:
             with own_errors:
                 each = self._pool.apply(lockstep_jobs.spaces)
@@ -156,7 +156,7 @@ class VectorEnv(AsyncVectorEnv):
         finally:
             self.closed = True
             with own_errors:
-                self._pool.close()
+                self._pool.close(interrupt=True)
 
     def _reset_keywords(self, seed: Any, options: Any) -> dict[int, dict[str, Any]]:
         """By env, what the base class would send to its workers, once it has checked it."""
@@ -203,14 +203,22 @@ class VectorEnv(AsyncVectorEnv):
 
 
 def _start_pool(
-    env_fns: list[Any], mode: AutoresetMode, num_workers: int | None, max_concurrency: Any
+    env_fns: list[Any], mode: AutoresetMode, context: Any, num_workers: int | None, at_once: Any
 ) -> Pool:
-    if max_concurrency is not None:
-        if not isinstance(max_concurrency, int | np.integer):
-            raise ValueError(f"expected an integer max_concurrency, found {max_concurrency!r}")
-        most = count("max_concurrency", max_concurrency)
-        num_workers = min(most, usable_cpus() if num_workers is None else num_workers)
+    if at_once is not None:
+        if not isinstance(at_once, int | np.integer):
+            raise ValueError(f"expected an integer max_concurrency, found {at_once!r}")
+        at_once = count("max_concurrency", at_once)
+        if num_workers is not None:  # then fewer workers do, and cost less
+            num_workers, at_once = min(at_once, num_workers), None
     build = partial(lockstep_drivers.for_gymnasium, same_step=mode is AutoresetMode.SAME_STEP)
     # Forked workers inherit NumPy's global generator, so a script that seeds it repeats. Ours too.
     seed = deepcopy(np.random.get_bit_generator()).random_raw()  # type: ignore[attr-defined]
-    return lockstep.start_pool(build, env_fns, num_workers=num_workers, seed=seed)
+    return lockstep.start_pool(
+        build,
+        env_fns,
+        at_once,
+        num_workers=num_workers,
+        start_method=start_method(context),
+        seed=seed,
+    )

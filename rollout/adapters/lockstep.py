@@ -1,22 +1,36 @@
 """The caller's side of what the Gymnasium and SB3 adapters share."""
 
+import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from rollout import arguments
+from rollout.adapters import drop_in_envs
 from rollout.errors import EnvError, SpacesDiffer
 from rollout.pool import Pool
 
 
-def start_pool(build: Callable[..., Any], env_fns: Sequence[Any], **settings: Any) -> Pool:
-    """A pool whose workers call `build(env_fn)` for each env."""
+def start_pool(
+    build: Callable[..., Any], env_fns: Sequence[Any], at_once: int | None = None, **settings: Any
+) -> Pool:
+    """A pool whose workers call `build(env_fn)` for each env. At most `at_once` step at a time."""
     for env_fn in env_fns:
         if not callable(env_fn):
             raise TypeError(f"expected functions that build an env, found {env_fn!r}")
-    factories = {id(env_fn): partial(build, env_fn) for env_fn in env_fns}  # each is pickled once
-    with own_errors:
+    factories = arguments.each_once(
+        list(env_fns), lambda env_fn: partial(drop_in_envs.isolated, partial(build, env_fn))
+    )
+    with own_errors, ExitStack() as stack:
+        if at_once is not None and at_once < len(factories):
+            path = stack.enter_context(tempfile.NamedTemporaryFile()).name
+            factories = [
+                partial(drop_in_envs.taking_turns, factory, path, at * at_once // len(factories))
+                for at, factory in enumerate(factories)
+            ]
         try:
-            return Pool([factories[id(env_fn)] for env_fn in env_fns], **settings)
+            return Pool(factories, **settings)
         except SpacesDiffer as error:  # whose advice does not apply here
             raise RuntimeError(error.clash) from None
 

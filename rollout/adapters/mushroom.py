@@ -29,8 +29,8 @@ _Base: Any = getattr(core, "VectorizedEnvironment", _Vectorized)
 class MultiprocessEnvironment(_Base):
     """`n_envs` of `env_class(*args, **kwargs)`, by default one per usable CPU.
 
-    Their seeds come from NumPy's global generator. Give `num_workers=n_envs` to envs that need a
-    process each.
+    Their seeds come from NumPy's global generator. Each has a process of its own, unless
+    `num_workers` is given.
     """
 
     def __init__(
@@ -144,6 +144,8 @@ class MultiprocessEnvironment(_Base):
 
 class _OpenEnded(MushroomDriver):
     """MushroomRL's loop decides when an episode is over, so to the pool none ever is."""
+
+    shares_unchecked = False
 
     @classmethod
     def of(cls, create: Any) -> "_OpenEnded":

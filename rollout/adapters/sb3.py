@@ -1,6 +1,5 @@
 """`VecEnv`: Stable-Baselines3's `SubprocVecEnv` on a pool; see docs/switching.md."""
 
-import multiprocessing
 import operator
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,6 +11,7 @@ from gymnasium.error import ResetNeeded
 from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.subproc_vec_env import SubprocVecEnv
 
+from rollout import arguments
 from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.capacity import affordable_workers
 from rollout.adapters.lockstep import own_errors
@@ -33,8 +33,9 @@ class VecEnv(SubprocVecEnv):
 
     Args:
         env_fns: A function for each env, or one for all `num_instances`.
-        start_method: Checked, but without effect: a worker is never forked from the caller.
-        num_workers: By default the usable CPUs.
+        start_method: "fork", or "spawn" or "forkserver" for a clean interpreter. By default, as a
+            `Pool` chooses.
+        num_workers: By default one per env, unless the envs are known to keep no shared state.
         num_instances: How many envs to build, or "auto" for as many as CPUs and memory allow.
         wait_time: Seconds between building one env and the next.
         max_agents: The slots of every match, or of each. By default what the match declares, or
@@ -54,12 +55,13 @@ class VecEnv(SubprocVecEnv):
         max_agents: int | Sequence[int] | None = None,
         padding: bool = False,
     ) -> None:
-        multiprocessing.get_context(start_method)  # only to refuse an unknown one
         if not isinstance(padding, bool):
             raise TypeError(f"expected padding to be True or False, found {padding!r}")
         self.waiting = self.closed = self._started = False
         self._asked: Callable[[], list[Any]] | None = None
-        self._pool = pool = _start_pool(env_fns, num_instances, num_workers, wait_time)
+        self._pool = pool = _start_pool(
+            env_fns, start_method, num_instances, num_workers, wait_time
+        )
         try:
             with own_errors:
                 is_match = pool.in_flight > 0  # a pool resets matches at once, to see their spaces
@@ -181,7 +183,9 @@ def _row(index: Any, rows: int) -> int:
     return index
 
 
-def _start_pool(env_fns: Any, instances: Any, workers: int | None, wait_time: float | None) -> Pool:
+def _start_pool(
+    env_fns: Any, context: Any, instances: Any, workers: int | None, wait_time: float | None
+) -> Pool:
     if callable(env_fns) != (instances is not None):
         raise TypeError("expected a list of functions, or one function and num_instances")
     if instances == "auto":
@@ -191,5 +195,9 @@ def _start_pool(env_fns: Any, instances: Any, workers: int | None, wait_time: fl
     elif instances is not None:
         env_fns = [env_fns] * count("num_instances", instances, 1, MAX_ENVS)
     return lockstep.start_pool(
-        lockstep_drivers.for_sb3, list(env_fns), num_workers=workers, launch_delay=wait_time
+        lockstep_drivers.for_sb3,
+        list(env_fns),
+        num_workers=workers,
+        start_method=arguments.start_method(context),
+        launch_delay=wait_time,
     )

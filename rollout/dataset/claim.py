@@ -20,6 +20,7 @@ FREE_KEYS = (
     *("output", "collect.total_steps", "cluster.address", "cluster.cpus_per_actor"),
     *("pool.num_workers", "pool.min_process_steps", "pool.ordered", "pool.launch_delay"),
     *("pool.step_timeout", "pool.on_failure", "pool.max_restarts", "pool.max_worker_memory"),
+    *("pool.start_method", "pool.close_timeout"),
 )
 _UNSET = object()
 

@@ -14,6 +14,8 @@ class Driver:
     reward_dtype = "float64"
     #: The pool's setting, there before the first reset.
     autoreset = True
+    #: Whether the env may share a worker although nobody has checked that it keeps to itself.
+    shares_unchecked = True
 
     def __init__(self, env: Any) -> None:
         self.env = env  # what `probe`, `apply` and `get_attr` see

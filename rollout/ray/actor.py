@@ -111,7 +111,7 @@ class Actor:
     def close(self) -> None:
         """The collector keeps its rows, and `flush` then waits for nothing."""
         if self._pool is not None:
-            self._thread.run_past_policy(self._pool.close)
+            self._thread.run_past_policy(partial(self._pool.close, interrupt=True))
 
     def _start(self, shipment: Shipment, launch: Launch) -> Reply:
         self._launch = launch

@@ -13,7 +13,7 @@ import ray
 from rollout.arguments import Factory, count, packed, policies, restart_limit, seconds
 from rollout.errors import UsageError
 from rollout.interrupts import Deferral
-from rollout.player import _identical
+from rollout.player import identical
 from rollout.portable import Portable
 from rollout.ray import merge
 from rollout.ray.actor import Version
@@ -21,6 +21,7 @@ from rollout.ray.fleet import Check, Fleet
 from rollout.ray.recipe import Recipe, RunSeed, Shipment
 from rollout.ray.remote import Remote
 from rollout.seeds import Seed, Seeds
+from rollout.settings import CLOSE_TIMEOUT, DefaultWorkers
 
 _WATCH_SECONDS = 0.5
 
@@ -71,7 +72,7 @@ class Collector:
             seed = count("seed", seed, 0, np.inf)
         if not isinstance(env, Recipe):
             if pool.get("num_workers") is None:
-                pool["num_workers"] = cpus
+                pool["num_workers"] = DefaultWorkers(cpus)
             pool |= {"on_failure": on_failure, "max_restarts": max_restarts}
             env = Recipe.of(env, policy, pool, {"info_keys": info_keys, "record": record})
         self.heed: Callable[[], object] = lambda: None  # as that of `rollout.Collector`
@@ -87,6 +88,7 @@ class Collector:
             address,
             restarts,
             seconds("placement_timeout", placement_timeout),
+            seconds("close_timeout", pool.get("close_timeout", CLOSE_TIMEOUT)),
         )
         self._remotes = self._fleet.remotes
         self._finalizer = weakref.finalize(self, self._fleet.close)
@@ -193,7 +195,7 @@ class Collector:
         number = self.version + 1
         since = {
             role: self._version.since.get(role, 0)
-            if _identical(each, self._sent.get(role))
+            if identical(each, self._sent.get(role))
             else number
             for role, each in by_role.items()
         }

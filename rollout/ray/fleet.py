@@ -1,6 +1,7 @@
 """Looks after the actors: starts them, waits for their replies, and deals with their loss."""
 
 import contextlib
+import math
 import os
 import time
 import warnings
@@ -20,6 +21,7 @@ from rollout.ray.resources import shortage
 _POLL_SECONDS = 0.1  # so that Ctrl-C is not held for long
 _STALL_SECONDS = 30.0
 _CLOSE_SECONDS = 10.0  # for the actors to close their envs and send their last rows
+_PING_SECONDS = 1.0
 _LEAVE_SECONDS = 10.0  # more, for Ray to end them and itself
 
 Check = Callable[[], object]  # called while waiting, and raises to stop it
@@ -33,6 +35,7 @@ class Fleet:
         address: str | None,
         max_restarts: int | None,  # None when losses are raised
         placement_timeout: float | None,
+        close_timeout: float | None,
     ) -> None:
         self.remotes: list[Remote] = []
         self.restarts = 0
@@ -42,6 +45,8 @@ class Fleet:
         self._seed = seed
         self._max_restarts = max_restarts
         self._placement_timeout = placement_timeout
+        self._close_timeout = math.inf if close_timeout is None else close_timeout
+        self._answered_at = 0.0  # when actors that are closing last showed that they are there
         self._connection = Connection(address)
         self._ending = Errand(self._end)
 
@@ -122,13 +127,14 @@ class Fleet:
     def close(self) -> list[Exception]:
         """End the actors, in bounded time. Returns the errors of their envs' close()."""
         self.closed, self.refusal = True, UsageError("the collector is closed")
-        try:
-            return self._ending.run(_CLOSE_SECONDS + _LEAVE_SECONDS)
-        except futures.TimeoutError:
-            self._connection.abandon()
-            message = "Ray does not answer, so the collector's actors may live on"
-            warnings.warn(message, StallWarning, stacklevel=1)
-            return []
+        patience, self._answered_at = _CLOSE_SECONDS + _LEAVE_SECONDS, time.monotonic()
+        while (left := self._answered_at + patience - time.monotonic()) > 0:
+            with contextlib.suppress(futures.TimeoutError):
+                return self._ending.run(left)
+        self._connection.abandon()
+        message = "Ray does not answer, so the collector's actors may live on"
+        warnings.warn(message, StallWarning, stacklevel=1)
+        return []
 
     def _end(self) -> list[Exception]:
         try:
@@ -150,7 +156,13 @@ class Fleet:
             closing[remote.handle.close.remote()] = remote
             remote.flush()
         calls = [(r, call) for r in self._running for call in r.calls if call.pending]
-        ready = _within(_CLOSE_SECONDS, [*closing, *(call.reference for _, call in calls)])
+        awaited = [*closing, *(call.reference for _, call in calls)]
+        deadline = time.monotonic() + self._close_timeout
+        while len(ready := _within(_CLOSE_SECONDS, awaited)) < len(awaited):
+            slow = [closing[reply].handle.ping.remote() for reply in closing if reply not in ready]
+            if time.monotonic() > deadline or not (slow and _within(_PING_SECONDS, slow)):
+                break
+            self._answered_at = time.monotonic()  # so it is their envs that take the time
         for remote, call in calls:
             if call.reference in ready:
                 with contextlib.suppress(Exception):  # nobody has asked for these rows yet

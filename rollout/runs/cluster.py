@@ -3,22 +3,20 @@
 from functools import partial
 from typing import Any
 
-from msgspec.structs import replace
-
 from rollout.pool import Pool
 from rollout.ray import Collector
 from rollout.ray.noise import reseed
 from rollout.ray.recipe import Launch, Recipe
 from rollout.runs.config import ClusterTable, Config, RunSeed
+from rollout.settings import DefaultWorkers
 
 
 def build_cluster(config: Config, cluster: ClusterTable, seed: RunSeed) -> Collector:
-    pool = config.pool
-    if pool.num_workers is None:
-        config = replace(config, pool=replace(pool, num_workers=cluster.cpus_per_actor))
-    failures = {key: getattr(pool, key) for key in ("on_failure", "max_restarts")}
+    build_pool = partial(config.build_pool, num_workers=DefaultWorkers(cluster.cpus_per_actor))
+    keys = "on_failure", "max_restarts", "close_timeout"
+    failures = {key: getattr(config.pool, key) for key in keys}
     return Collector(
-        Recipe(config.build_pool, partial(_policy, config), config.build_collector),
+        Recipe(build_pool, partial(_policy, config), config.build_collector),
         policy=None,
         actors=cluster.actors,
         cpus_per_actor=cluster.cpus_per_actor,

@@ -17,7 +17,7 @@ from rollout.runs import tables
 from rollout.runs.factories import Named, make_env, search_first
 from rollout.runs.tables import Table
 from rollout.seeds import seed_generators
-from rollout.settings import MAX_ENVS, MAX_WORKERS
+from rollout.settings import MAX_ENVS, MAX_WORKERS, StartMethod
 
 RunSeed = int | np.random.SeedSequence | None
 
@@ -57,6 +57,10 @@ class PoolTable(Table, frozen=True):
 
     num_envs: Annotated[int, _whole(1, MAX_ENVS)] | None = None
     num_workers: Annotated[int, _whole(0, MAX_WORKERS)] | None = None
+    start_method: Annotated[StartMethod, Meta(description='"auto", "fork" or "spawn"')] | None = (
+        None
+    )
+    setup: Function | None = None
     min_process_steps: Count | None = None
     ordered: Flag | None = None
     autoreset: Flag | None = None
@@ -67,6 +71,7 @@ class PoolTable(Table, frozen=True):
     ) = None
     max_restarts: Annotated[int, _whole(0)] | None = None
     step_timeout: Annotated[float, Meta(gt=0, description="seconds, more than 0")] | None = None
+    close_timeout: Annotated[float, Meta(ge=0, description="seconds, 0 or more")] | None = None
     launch_delay: Annotated[float, Meta(ge=0, description="seconds, 0 or more")] | None = None
     max_worker_memory: Annotated[int, Meta(ge=1, description="a number of bytes")] | None = None
 
@@ -164,11 +169,13 @@ class Config(Table, frozen=True):
             return self.seed is not None and self.policy.factory is not None
         return self.pool.ordered
 
-    def build_pool(self, seed: RunSeed = None, first_env_id: int = 0) -> Pool:
+    def build_pool(self, seed: RunSeed = None, first_env_id: int = 0, **defaults: Any) -> Pool:
         """The pool that `[env]` and `[pool]` describe. `seed` is by default the config's."""
         self._search_folder()
-        keywords = msgspec.to_builtins(self.pool) | {"ordered": self.ordered}
-        for hook in keywords.keys() & {"roles", "probe"}:
+        keywords = defaults | msgspec.to_builtins(self.pool) | {"ordered": self.ordered}
+        if self.seed is not None:  # a fork would hash text as this process does, anew in each run
+            keywords.setdefault("start_method", "spawn")
+        for hook in keywords.keys() & {"setup", "roles", "probe"}:
             keywords[hook] = Named(f"pool.{hook}", keywords[hook], {}).find()
         key = "id" if self.env.id else "factory"
         env = Named(f"env.{key}", getattr(self.env, key), self.env.kwargs)

@@ -55,10 +55,12 @@ def refused(folder):
 @pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
 def test_without_flock_one_writer_follows_another(tmp_path, monkeypatch, number):
     fail_flock(monkeypatch, number)
-    for _ in range(2):
-        with Lock(tmp_path):
+    for run in range(2):
+        with Writer(tmp_path, resume=True) as writer:
+            writer.write(numbered(run), *SPACES)
             refused(tmp_path)
-    assert os.listdir(tmp_path) == ["dataset.lock"]
+    assert_same(list(rollout.load(tmp_path)), [numbered(0), numbered(1)])
+    assert [path.name for path in tmp_path.glob("*.lock*")] == ["dataset.lock"]
 
 
 @pytest.mark.parametrize("machine", ["local", "remote"])

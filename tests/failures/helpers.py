@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import rollout
+from tests.conftest import is_helper
 from tests.failures.envs import ACTION, LIFE, STEP, Tracer
 
 ROOT = Path(__file__).parents[2]
@@ -91,6 +92,10 @@ def pids(pool):
     return [worker["pid"] for worker in pool.stats()["workers"]]
 
 
+def descendants():
+    return [child for child in psutil.Process().children(recursive=True) if not is_helper(child)]
+
+
 def is_running(process):
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -101,7 +106,7 @@ def is_running(process):
 @contextlib.contextmanager
 def script(source, *arguments, prefix=(), path=None, **options):
     """Python, running `source` in a session of its own, from `path` or else with -c."""
-    source = textwrap.dedent(source)
+    source = os.environ.get("TEST_PRELUDE", "") + "\n" + textwrap.dedent(source)
     if path:
         path.write_text(source)
     program = [path] if path else ["-c", source]

@@ -24,6 +24,8 @@ from tests.failures.helpers import (
     two_workers,
 )
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 DEATHS = {
     envs.sigkill: (-signal.SIGKILL, "killed by SIGKILL"),
     envs.segfault: (-signal.SIGSEGV, "killed by SIGSEGV"),
@@ -77,19 +79,11 @@ def test_a_death_inside_apply_is_raised_there():
     assert caught.value.phase == "call"
 
 
-def test_a_worker_that_is_sent_sigterm_closes_its_envs_first(tmp_path):
-    with rollout.Pool(partial(Tracer, log=tmp_path / "log"), 2, num_workers=1) as pool:
-        os.kill(pids(pool)[0], signal.SIGTERM)
-        with pytest.raises(rollout.WorkerDied, match="SIGTERM"):
-            run(pool, 10**6)
-    assert len((tmp_path / "log").read_text().splitlines()) == 2
-
-
 def test_a_death_shows_in_a_caller_that_ignores_sigchld():
     before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
         with rollout.Pool(partial(Tracer, Fault(envs.sigkill)), 1) as pool:
-            failure(rollout.WorkerDied, run, pool)
+            assert failure(rollout.WorkerDied, run, pool).exitcode == -signal.SIGKILL
     finally:
         signal.signal(signal.SIGCHLD, before)
 
@@ -150,7 +144,7 @@ def test_a_factory_that_the_worker_cannot_unpickle_is_a_build_error():
             return __import__, ("a_module_that_is_not_there",)
 
     with pytest.raises(rollout.EnvError, match=r"failed in build.*a_module_that_is_not_there"):
-        rollout.Pool(Trap(), 1)
+        rollout.Pool(Trap(), 1, start_method="spawn")
 
 
 def test_flush_after_a_failure_returns_the_good_rows():

@@ -15,6 +15,8 @@ from tests.failures import envs
 from tests.failures.envs import Fault, Tracer, wait_for
 from tests.failures.helpers import failure, pids, policy, run, script
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 
 def hanging(hang, phase="step", marker=None, **options):
     stuck = partial(Tracer, Fault(hang, phase, once=marker))
@@ -32,7 +34,8 @@ def test_a_hang_gives_one_warning_with_the_env_and_its_stack(hang, monkeypatch, 
             while not caught:
                 pool.recv(0.1, wait_all=True)
             pool.recv(0.8, wait_all=True)
-        os.kill(pids(pool)[0], signal.SIGKILL)  # saves the grace period
+        os.kill(pids(pool)[0], signal.SIGKILL)
+        failure(rollout.WorkerDied, pool.recv, wait_all=True)
     (warning,) = caught
     assert "in step of env 1" in str(warning.message)
     assert f"in {hang.__name__}" in str(warning.message)
@@ -107,7 +110,7 @@ def test_a_job_that_was_suspended_does_not_time_out():
         parent = psutil.Process(process.pid)
         wait_for(lambda: parent.status() == psutil.STATUS_STOPPED)
         time.sleep(1.2)
-        (worker,) = parent.children()
+        (worker,) = [each for each in parent.children(recursive=True) if not each.children()]
         parent.resume()
         time.sleep(0.05)
         worker.resume()

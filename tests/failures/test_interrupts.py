@@ -18,7 +18,18 @@ from rollout.cpus import usable_cpus
 from rollout.interrupts import Deferral
 from tests.failures import envs
 from tests.failures.envs import Fault, Tracer, wait_for
-from tests.failures.helpers import Audit, check_rows, failure, policy, run, script, two_workers
+from tests.failures.helpers import (
+    Audit,
+    check_rows,
+    descendants,
+    failure,
+    policy,
+    run,
+    script,
+    two_workers,
+)
+
+pytestmark = pytest.mark.usefixtures("start_method")
 
 # These tests need SIGALRM for themselves.
 pytestmark = pytest.mark.timeout(180, method="thread")
@@ -146,21 +157,18 @@ def test_interrupted_adding_and_removing_leave_the_books_straight():
             interrupted(seconds, pool.remove_workers, 1)
             assert pool.num_workers == pool.num_envs
         audit.settle(pool)
-        wait_for(lambda: pool.get_attr("steps") and len(workers()) == 1)
-
-
-def workers():
-    children = psutil.Process().children()
-    return [c for c in children if c.status() == "zombie" or "rollout" in " ".join(c.cmdline())]
+        wait_for(
+            lambda: pool.get_attr("steps") and len(descendants()) == 3
+        )  # with server and reaper
 
 
 @pytest.mark.parametrize("seconds", [1e-5, 1e-4, 1e-3, 0.3])
 def test_an_interrupted_close_can_be_finished(seconds):
-    before = workers()
+    before = descendants()
     pool = rollout.Pool(partial(Tracer, Fault(partial(time.sleep, 0.5), "close")), 1)
     interrupted(seconds, pool.close)
     pool.close()
-    assert workers() == before
+    assert descendants() == before
 
 
 @pytest.mark.parametrize("num_workers", [2, usable_cpus() + 1])
@@ -168,9 +176,9 @@ def test_an_interrupted_close_can_be_finished(seconds):
 def test_an_interrupted_start_leaves_nothing(seconds, num_workers):
     pool = rollout.Pool.__new__(rollout.Pool)
     factory = partial(Tracer, Fault(envs.hang_in_python, "build"))
-    before = workers()
+    before = descendants()
     assert not interrupted(seconds, pool.__init__, factory, num_workers=num_workers)
-    assert workers() == before
+    assert descendants() == before
 
 
 @pytest.mark.parametrize("call", ["pool.recv()", "collector.collect(steps=1)"])

@@ -1,5 +1,6 @@
 """Processes, descriptors and memory are all given back, however things end."""
 
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -15,7 +16,6 @@ import psutil
 import pytest
 
 import rollout
-from rollout.member import GRACE_SECONDS
 from tests.failures import envs
 from tests.failures.envs import Fault, Tracer, wait_for
 from tests.failures.helpers import (
@@ -29,11 +29,13 @@ from tests.failures.helpers import (
     two_workers,
 )
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 STUCK_PARENT = """
     import os, subprocess, sys, time, rollout
     from tests.failures import envs
     def make(fault):
-        subprocess.Popen(["sleep", "60"])
+        subprocess.Popen(["sleep", "60"], start_new_session=True)
         return envs.Tracer(fault, log=log)
     def stuck():
         print("stuck")
@@ -64,7 +66,7 @@ def test_nothing_outlives_a_parent_with_a_stuck_env(tmp_path):
             assert process.stdout.readline() == "stuck\n"
             everyone = psutil.Process(process.pid).children(recursive=True)
             family = [each for each in everyone if os.getpgid(each.pid) != process.pid]
-            assert len(family) == 4
+            assert len(family) == 7  # the server, and twice a reaper, worker and simulator
             yield
             if STATUSES[ending] < 0:
                 process.send_signal(-STATUSES[ending])
@@ -87,17 +89,20 @@ def test_an_env_that_blocks_in_close_is_killed_and_the_others_are_closed(hang, t
     blocked = partial(make, Fault(hang, "close"))
     # Holding the GIL, it would also keep the envs after it from being closed.
     order = [blocked, make] if hang is envs.hang_in_python else [make, blocked]
-    pool = rollout.Pool([*order, make, make], num_workers=2)
+    pool = rollout.Pool([*order, make, make], num_workers=2, close_timeout=1.5)
     began = time.monotonic()
-    pool.close()
-    assert GRACE_SECONDS <= time.monotonic() - began < GRACE_SECONDS + 2
+    words = rf"in env \[{order.index(blocked)}\].*close_timeout=1.5 s(.|\n)*in {hang.__name__}"
+    with pytest.warns(rollout.StallWarning, match=words):
+        pool.close()
+    assert 1.5 <= time.monotonic() - began < 4
     closed = (tmp_path / "log").read_text().splitlines()
     assert len(closed) == len(set(closed)) == 4
 
 
 def test_close_reaches_envs_behind_a_step_that_never_ends(tmp_path):
     make = partial(Tracer, log=tmp_path / "log")
-    with rollout.Pool([partial(make, Fault(envs.hang_in_python)), make], num_workers=1) as pool:
+    factories = [partial(make, Fault(envs.hang_in_python)), make]
+    with rollout.Pool(factories, num_workers=1, close_timeout=2) as pool:
         run(pool, 1)
     assert len((tmp_path / "log").read_text().splitlines()) == 2
 
@@ -126,9 +131,10 @@ def test_killing_everything_leaves_nothing_in_dev_shm():
             parent = psutil.Process(process.pid)
             parent.suspend()  # so that it starts and reaps no more
             os.waitpid(process.pid, os.WUNTRACED)
-            everyone = [*parent.children(), parent]
+            everyone = [*parent.children(recursive=True), parent]
             for each in everyone:
-                each.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    each.kill()
     wait_for(lambda: set(os.listdir("/dev/shm")) <= before, 2)
 
 
@@ -141,8 +147,8 @@ def test_descriptors_and_threads_come_back_without_the_garbage_collector():
         before = me.num_fds(), me.num_threads()
         kept = []
         for number in range(200):
-            # A worker in this process has the same segments, and starts 100 times as fast.
-            with rollout.Pool(Tracer, 2, num_workers=int(number % 50 == 0)) as pool:
+            # A worker in this process has the same segments, and starts many times as fast.
+            with rollout.Pool(Tracer, 2, num_workers=int(number % 10 == 0)) as pool:
                 kept.append(pool.recv())
         wait_for(lambda: me.num_fds() <= before[0] and me.num_threads() <= before[1], 2)
     finally:

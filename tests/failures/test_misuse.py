@@ -14,6 +14,8 @@ from tests.failures import envs
 from tests.failures.envs import Fault, Tracer, wait_for
 from tests.failures.helpers import Audit, check_rows, failure, policy, run
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 
 @pytest.fixture(scope="module")
 def shared():

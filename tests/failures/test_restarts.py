@@ -23,7 +23,10 @@ from tests.failures.helpers import (
     two_workers,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::rollout.RestartWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::rollout.RestartWarning"),
+    pytest.mark.usefixtures("start_method"),
+]
 restarting = partial(two_workers, on_failure="restart")
 
 
@@ -249,8 +252,8 @@ def test_a_worker_that_dies_as_it_is_removed_is_gone():
     assert sorted(audit.cut) == [2, 3]
 
 
-@pytest.fixture(scope="module")
-def bounded():
+@pytest.fixture
+def bounded(start_method):
     """Makes pools whose one worker has 30 MB to spare."""
     with rollout.Pool(Tracer, 1) as pool:
         bound = pool.stats()["workers"][0]["memory_bytes"] + 30 * 2**20

@@ -15,6 +15,8 @@ from rollout.cpus import usable_cpus
 from tests.failures.envs import Tracer
 from tests.failures.helpers import failure, output_of, run
 
+pytestmark = pytest.mark.usefixtures("start_method")
+
 UNGUARDED = """
     import dataclasses, gymnasium as gym, rollout
     print("top level")
@@ -76,25 +78,26 @@ def test_ids_registered_in_the_parent_keep_their_kwargs_and_time_limit(monkeypat
             run(pool, 3)
             assert pool.recv(wait_all=True).outcomes.truncated.tolist() == [True] * 3
             error = failure(rollout.EnvError, pool.add_workers, 1, "Unpicklable-v0")
-            assert "the spec of Unpicklable-v0 cannot be pickled" in str(error)
+            assert "cannot pickle 'generator'" in str(error)
     finally:
         del gym.registry["Local-v0"], gym.registry["Unpicklable-v0"]
 
 
-def test_workers_have_no_torch_and_one_blas_thread():
+def test_workers_pay_no_memory_for_torch_and_have_one_blas_thread():
     source = """
-        import os, sys, numpy as np, torch, rollout
+        import os, psutil, threadpoolctl, numpy as np, torch, rollout
         from tests.failures.envs import Tracer
         def look(env):
             np.ones((300, 300)) @ np.ones((300, 300))
-            threads = len(os.listdir("/proc/self/task"))  # its own, and the parent's watcher
-            return "torch" in sys.modules, threads, os.environ["NUMBA_NUM_THREADS"]
-        before = dict(os.environ), torch.get_num_threads()
+            own = psutil.Process().memory_full_info().uss
+            return own < 25e6, len(os.listdir("/proc/self/task")), os.environ["NUMBA_NUM_THREADS"]
+        state = lambda: (dict(os.environ), torch.get_num_threads(), threadpoolctl.threadpool_info())
+        before = state()
         with rollout.Pool(Tracer, 1) as pool:
-            print(*pool.apply(look)[0], before == (dict(os.environ), torch.get_num_threads()))
+            print(*pool.apply(look)[0], before == state())
     """
     clean = {name: value for name, value in os.environ.items() if "_NUM_THREADS" not in name}
-    assert output_of(source, env=clean | {"NUMBA_NUM_THREADS": "3"}) == "False 2 3 True\n"
+    assert output_of(source, env=clean | {"NUMBA_NUM_THREADS": "3"}) == "True 1 3 True\n"
 
 
 def test_an_env_may_start_processes_of_its_own():

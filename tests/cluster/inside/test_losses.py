@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -10,9 +11,11 @@ import pytest
 
 import rollout
 import rollout.ray
+from rollout.ray import fleet
 from rollout.runs import runner
 from tests.cluster.inside.support import NODE, Trap, assert_sound, by_step, eventually, pool_workers
 from tests.envs import Noisy, Scripted
+from tests.failures.envs import Fault, Tracer
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -190,3 +193,11 @@ def test_stopping_a_run_stores_the_rows_of_an_actor_whose_env_hangs(tmp_path, mo
         thread.submit(interrupt)
         rollout.run(rollout.Config.from_dict(document))
     assert len(rollout.load(tmp_path / "data")) == log.stat().st_size == 49
+
+
+def test_an_env_that_is_slow_to_close_is_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(fleet, "_CLOSE_SECONDS", 0.3)
+    monkeypatch.setattr(fleet, "_LEAVE_SECONDS", 1.5)
+    save = Fault(lambda: time.sleep(2.5) or (tmp_path / "saved").touch(), "close")
+    rollout.ray.Collector(partial(Tracer, save), by_step, actors=1).close()
+    assert (tmp_path / "saved").exists()

@@ -1,0 +1,67 @@
+"""What /proc tells about processes."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    cpu_seconds: float
+    resident_bytes: int
+
+
+def usage_of(pid: int) -> Usage:
+    if not (fields := _stat(pid)):
+        return Usage(0, 0)
+    ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
+    return Usage(ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE"))
+
+
+def anonymous_bytes(pid: int) -> int:
+    """The resident memory that no file backs, all of which a forked child starts with."""
+    pages = _read(f"/proc/{pid}/statm").split()
+    return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
+def children_of(parent: int) -> list[int]:
+    pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return [pid for pid in pids if _stat(pid)[1:2] == [str(parent)]]
+
+
+def descriptors() -> dict[int, str]:
+    """This process's open descriptors, each with the name of its file."""
+    found = {}
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):  # that of the listing itself
+            found[int(name)] = os.readlink(f"/proc/self/fd/{name}")
+    return found
+
+
+def holds_flock(descriptor: int) -> bool:
+    return "FLOCK" in _read(f"/proc/self/fdinfo/{descriptor}")
+
+
+def open_again(descriptor: int, flags: int) -> int:
+    """The same file, even a deleted one, with a position and locks of its own."""
+    return os.open(f"/proc/self/fd/{descriptor}", flags)
+
+
+def mapped_files() -> str:
+    return _read("/proc/self/maps")
+
+
+def thread_names() -> list[str]:
+    return [_read(f"/proc/self/task/{task}/comm") for task in os.listdir("/proc/self/task")]
+
+
+def _stat(pid: int) -> list[str]:
+    """From the third field on; see proc(5)."""
+    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:  # it has ended, or is hidden from us
+        return ""

@@ -1,0 +1,68 @@
+"""The signals that a worker and its reaper use, and those that they leave to the trainer."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+STACK_SIGNAL = signal.SIGRTMAX - 1  # write your stack down
+LEAVE_SIGNAL = signal.SIGRTMAX - 2  # stop what you are doing, and close your envs
+
+# Terminals and job schedulers send these to every process of a job.
+_TRAINERS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+
+
+@contextmanager
+def all_blocked() -> Iterator[None]:
+    """A child that starts in here inherits the mask, and can lift it once it has its handlers."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def drop_handlers() -> None:
+    """Forget those of the process that this one was forked from."""
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+
+
+def ignore_the_trainers() -> None:
+    """With handlers that do nothing, since SIG_IGN would last into the programs that envs start."""
+    taken = [number for number in _TRAINERS if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, do_nothing)
+        signal.siginterrupt(number, False)
+    forking = threading.local()
+
+    def block() -> None:  # or a child that is terminated at once would miss it
+        forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, taken)
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, forking.mask)
+
+    def restore() -> None:
+        for number in taken:
+            if signal.getsignal(number) is do_nothing:
+                signal.signal(number, signal.SIG_DFL)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)
+
+
+def on_leave(handler: Callable[[], object]) -> None:
+    signal.signal(LEAVE_SIGNAL, lambda *_: handler())
+
+
+def unblock_all() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def do_nothing(*_: Any) -> None:
+    pass
