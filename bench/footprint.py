@@ -36,7 +36,7 @@ from bench import envs
 with rollout.Pool(envs.{env}, 64, num_workers=2, seed=0) as pool:
     for _ in range(2000):
         pool.send(np.zeros(len(pool.recv()), np.int64))
-    print(max(worker.memory_info().rss for worker in psutil.Process().children()))
+    print(max(psutil.Process(each["pid"]).memory_info().rss for each in pool.stats()["workers"]))
 """
 
 # Growth in resident size sees what tracemalloc cannot: shared memory, and C's own allocations.

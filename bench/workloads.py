@@ -59,7 +59,10 @@ def batched(num_envs: int) -> Workload:
 
 def adapter(library: str, replaced: Contender, serial: Contender) -> Workload:
     targets = [Target(10, replaced.name), Target(1.4, serial.name)]
-    contenders = [LIMIT, replace(ROLLOUT, function=f"{library}:adapter"), replaced, serial]
+    ours = replace(ROLLOUT, function=f"{library}:adapter")
+    # What an env gets by default if it is not known to keep to itself.
+    per_env = replace(ours.using(num_workers=64), name="rollout-per-env", role="reference")
+    contenders = [LIMIT, ours, per_env, replaced, serial]
     return Workload(f"{library}-adapter", envs.cartpole, 64, BINARY, targets, contenders)
 
 

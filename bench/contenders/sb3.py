@@ -21,10 +21,10 @@ def subprocess(workload: Workload) -> Counts:
     return _step(workload, SubprocVecEnv(_factories(workload), start_method="fork"))
 
 
-def adapter(workload: Workload) -> Counts:
+def adapter(workload: Workload, **settings: int) -> Counts:
     from rollout.adapters.sb3 import VecEnv
 
-    return _step(workload, VecEnv(_factories(workload)))
+    return _step(workload, VecEnv(_factories(workload), **settings))
 
 
 def collect_rollouts(workload: Workload) -> Counts:
