@@ -1,6 +1,7 @@
 """Whether an env can share its process with other envs."""
 
 import dis
+import gc
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -38,7 +39,7 @@ def _keeps_to_itself(env: Any) -> bool:
         if not all(kind.__module__.startswith(_CHECKED) for kind in kinds):
             return False
         # A function that was passed in, or patched in, can keep anything.
-        parts = [part for owner in (layer, *kinds) for part in vars(owner).values()]
+        parts = [part for owner in (layer, *kinds) for part in _attributes(owner)]
         if not all(_home(part).startswith(_CHECKED) for part in parts if _is_function(part)):
             return False
     return getattr(env, "render_mode", None) != "human"  # pygame has one window
@@ -81,9 +82,17 @@ def _parts(thing: Any, names: set[str]) -> list[Any]:
     if type(thing) is FunctionType:
         used = [thing.__globals__[name] for name in names & thing.__globals__.keys()]
         return used + [sys.modules[name] for name in names & sys.modules.keys()]
-    own = list(getattr(thing, "__dict__", {}).values())
+    own = _attributes(thing)
     own = [part.__func__ if type(part) in (classmethod, staticmethod) else part for part in own]
     return own + list(thing.__bases__ if isinstance(thing, type) else [type(thing)])
+
+
+def _attributes(thing: Any) -> list[Any]:
+    """Their values. After `vars` of an instance, Python would be slower to reach them for good."""
+    if isinstance(thing, type | ModuleType):
+        return list(vars(thing).values())
+    found = gc.get_referents(thing)
+    return found + [value for each in found if type(each) is dict for value in each.values()]
 
 
 def _names(code: CodeType) -> Iterator[str]:
