@@ -3,8 +3,9 @@ PYTHON ?= python3
 # entity-gym and RocketSim need Python 3.10 and NumPy 1, so their tests have an environment apart.
 PYTHON_3_10 ?= python3.10
 
-SOURCES := setup.py pyproject.toml $(wildcard rollout/*.pyx rollout/*.pxd rollout/*.h)
-STUBBED := $(subst /,.,$(basename $(wildcard rollout/*.pyx)))
+CYTHON := $(wildcard rollout/*.pyx rollout/*.pxd rollout/*/*.pyx rollout/*/*.pxd)
+SOURCES := setup.py pyproject.toml $(CYTHON) $(wildcard rollout/*/*.h)
+STUBBED := $(subst /,.,$(basename $(filter %.pyx,$(CYTHON))))
 CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,transport spaces infos pool pace collector))
 SANITIZED_TESTS ?= $(CORE_TESTS) tests/failures/test_damage.py
 
@@ -22,7 +23,7 @@ test-numpy1: .venv-numpy1/built
 lint: .venv/tools
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	PATH="$(CURDIR)/.venv/bin:$$PATH" cython-lint rollout/*.pyx rollout/*.pxd
+	PATH="$(CURDIR)/.venv/bin:$$PATH" cython-lint $(CYTHON)
 	.venv/bin/mypy
 	.venv/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml $(STUBBED)
 

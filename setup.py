@@ -14,15 +14,15 @@ FLAGS = SANITIZE if CHECKED else ["-O2", "-ftree-vectorize", "-g0"]
 
 extensions = [
     Extension(
-        f"rollout.{source.stem}",
+        ".".join(source.with_suffix("").parts),
         [str(source)],
-        depends=["rollout/_sys.h"],
+        depends=["rollout/_os/calls.h"],
         include_dirs=["rollout", numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", NUMPY_API), ("NPY_TARGET_VERSION", NUMPY_API)],
         extra_compile_args=FLAGS,
         extra_link_args=FLAGS,
     )
-    for source in sorted(Path("rollout").glob("*.pyx"))
+    for source in sorted(Path("rollout").rglob("*.pyx"))
 ]
 
 setup(

@@ -21,7 +21,7 @@ import numpy as np
 from gymnasium import spaces
 
 import rollout
-from rollout._values import dump, load, pick
+from rollout._codec.values import dump, load, pick
 from rollout.drivers import AgentsDriver, Driver, HostDriver
 
 HANG_SECONDS = 120  # for one case
@@ -111,9 +111,9 @@ def damage(data: bytearray, at: int, chance: random.Random) -> None:
     data[at : at + len(patch)] = patch[: len(data) - at]
 
 
-def sabotage(member: Any, rounds: int, chance: random.Random) -> None:
+def sabotage(worker: Any, rounds: int, chance: random.Random) -> None:
     """After that many rounds of work, the worker damages what it wrote in the last, and ends."""
-    work, channel = member.process.run, member.lane.channel
+    work, channel = worker.process.run, worker.link.channel
 
     def run() -> None:
         nonlocal rounds
@@ -121,9 +121,9 @@ def sabotage(member: Any, rounds: int, chance: random.Random) -> None:
         if rounds > 0:
             return work()
         if rounds < 0:
-            member.process.ended = True
+            worker.process.ended = True
             return
-        before = {fd: _contents(fd) for fd in (channel.segment, channel.annex)}
+        before = {fd: _contents(fd) for fd in (channel.segment, channel.overflow)}
         work()
         for fd, old in before.items():
             data = _contents(fd)
@@ -136,7 +136,7 @@ def sabotage(member: Any, rounds: int, chance: random.Random) -> None:
                 damage(data, min(chance.choice(some) + chance.randrange(4), len(data) - 1), chance)
             os.pwrite(fd, data, 0)
 
-    member.process.run = run
+    worker.process.run = run
 
 
 def _contents(fd: int) -> bytearray:
@@ -162,8 +162,8 @@ def attempt(action: Callable[[], object]) -> str:
 def by_hand(pool: rollout.Pool, chance: random.Random) -> None:
     for _ in range(6):
         batch = pool.recv(wait_all=chance.random() < 0.5)
-        for lane in pool._exchange.lanes:
-            lane.detach()  # onto the heap, where AddressSanitizer knows the bounds
+        for link in pool.core.scheduler.links:
+            link.detach()  # onto the heap, where AddressSanitizer knows the bounds
         for table in (batch, batch.outcomes, batch.cut):
             read_all(table)
         pool.send(np.zeros(len(batch), int))
@@ -196,7 +196,7 @@ def pool_case(chance: random.Random) -> None:
         probe=chance.choice([None, lambda env: VALUES[9]]),
         on_failure=chance.choice(["raise", "restart"]),
     ) as pool:
-        sabotage(pool._crew.posts[0].members[0], chance.randint(1, 4), chance)
+        sabotage(pool.core.supervisor.shards[0].workers[0], chance.randint(1, 4), chance)
         chance.choice([by_hand, by_collector])(pool, chance)
 
 

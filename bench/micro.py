@@ -13,9 +13,9 @@ from gymnasium import spaces
 import rollout
 from bench import envs
 from bench.report import table
+from rollout._codec.spaces import layout_of
+from rollout._codec.values import dump
 from rollout._shm import Channel, Doorbell
-from rollout._values import dump
-from rollout.spaces import layout_of
 
 Rows = Iterator[tuple[str, float, str]]
 BATCH = 64
@@ -35,7 +35,10 @@ def nanoseconds(function: Callable[[], object]) -> float:
 
 def rings() -> Rows:
     writer = Channel()
-    with closing(writer), closing(Channel(os.dup(writer.segment), os.dup(writer.annex))) as reader:
+    with (
+        closing(writer),
+        closing(Channel(os.dup(writer.segment), os.dup(writer.overflow))) as reader,
+    ):
         for size in (64, 4096, 1 << 20):
             cost = nanoseconds(
                 lambda record=bytes(size): (writer.results.write(record), reader.results.take())

@@ -17,17 +17,18 @@ from rollout.errors import (
 )
 
 if TYPE_CHECKING:
-    from rollout.advantages import gae
-    from rollout.batch import Batch
-    from rollout.codecs import register_codec
-    from rollout.collector import Collector
+    from rollout._codec.codecs import register_codec
+    from rollout._collect.collector import Collector
+    from rollout._collect.policy_runner import Act
+    from rollout._data.advantages import gae
+    from rollout._data.batch import Batch
+    from rollout._data.ends import Episodes
+    from rollout._data.transitions import Rollout, concat
+    from rollout._pool.pool import Pool
+    from rollout._tree import Ragged
     from rollout.dataset import load
-    from rollout.player import Act
-    from rollout.pool import Pool
     from rollout.runs.config import Config
     from rollout.runs.runner import run
-    from rollout.transitions import Episodes, Rollout, concat
-    from rollout.tree import Ragged
 
 __all__ = [
     "Act",
@@ -57,18 +58,18 @@ __all__ = [
 
 # Imported on first use, so that a worker loads only what it needs to step envs.
 _HOMES = {
-    "Act": "player",
-    "Batch": "batch",
-    "Collector": "collector",
+    "Act": "_collect.policy_runner",
+    "Batch": "_data.batch",
+    "Collector": "_collect.collector",
     "Config": "runs.config",
-    "Episodes": "transitions",
-    "Pool": "pool",
-    "Ragged": "tree",
-    "Rollout": "transitions",
-    "concat": "transitions",
-    "gae": "advantages",
+    "Episodes": "_data.ends",
+    "Pool": "_pool.pool",
+    "Ragged": "_tree",
+    "Rollout": "_data.transitions",
+    "concat": "_data.transitions",
+    "gae": "_data.advantages",
     "load": "dataset",
-    "register_codec": "codecs",
+    "register_codec": "_codec.codecs",
     "run": "runs.runner",
 }
 

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from rollout._bytes cimport Cursor, Writer
+from rollout._codec.buffer cimport Cursor, Writer
 
 
 cdef enum:
@@ -38,7 +38,7 @@ cdef struct Control:
     Activity activity
 
 
-cdef struct Board:
+cdef struct DoorbellState:
     Counter arrived  # process steps published, by all workers
     Counter wanted  # the count at which to wake the parent; 0 while it is awake
     Counter next_launch  # on the monotonic clock, in ns
@@ -54,7 +54,7 @@ cdef class Mapping:
 cdef class Ring(Writer):
     cdef RingCounters* counters
     cdef int number
-    cdef int annex  # the file that holds the larger regions
+    cdef int overflow  # the file that holds the larger regions
     cdef list mappings
     cdef char* regions[MAX_ORDER + 1]  # by order
     cdef unsigned order  # of the region in use
@@ -77,7 +77,7 @@ cdef class Ring(Writer):
 cdef class Channel:
     cdef Control* control
     cdef Mapping mapping
-    cdef readonly int segment, annex
+    cdef readonly int segment, overflow
     cdef readonly Ring commands, results, replies
     cdef int64_t rest_until
 
@@ -87,7 +87,7 @@ cdef class Channel:
 
 @cython.final
 cdef class Doorbell:
-    cdef Board* board
+    cdef DoorbellState* shared
     cdef Mapping mapping
     cdef readonly int segment, bell
     cdef uint64_t marked

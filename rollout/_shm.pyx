@@ -7,8 +7,8 @@ from libc.string cimport memcpy, memmove
 from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.unistd cimport close as close_descriptor
 
-from rollout._bytes cimport Cursor, Writer, corrupt, put
-from rollout._sys cimport (
+from rollout._codec.buffer cimport Cursor, Writer, corrupt, put
+from rollout._os.calls cimport (
     discard_pages,
     full_fence,
     increment,
@@ -26,8 +26,8 @@ from rollout._sys cimport (
 import os
 
 from rollout.errors import Misfit
-from rollout.segments import create_segment, reserve
-from rollout._system import bell, memory_file
+from rollout._os.segments import create_segment, reserve
+from rollout._os.system import bell, memory_file
 
 
 # Precedes each record and says where it is: next in line, at the start, or in a larger region.
@@ -51,7 +51,7 @@ cdef inline size_t footprint(size_t size) noexcept:
     return ((size + 15) & ~<size_t>15) + sizeof(Link)
 
 
-cdef inline int64_t annex_offset(int ring, unsigned order) noexcept:
+cdef inline int64_t overflow_offset(int ring, unsigned order) noexcept:
     # Regions of size s lie in [4s, 7s), so no two overlap and nobody has to allocate.
     return <int64_t>(4 + ring) << order
 
@@ -88,10 +88,10 @@ cdef class Ring(Writer):
     to a region of at least twice the size. So two processes cannot block each other by writing.
     """
 
-    def __cinit__(self, Mapping home not None, int annex, int number):
+    def __cinit__(self, Mapping home not None, int overflow, int number):
         self.counters = &(<Control*>home.data).rings[number]
         self.number = number
-        self.annex = annex
+        self.overflow = overflow
         self.mappings = [home]
         self.order = HOME_ORDER
         self.oldest_order = HOME_ORDER + 1
@@ -115,12 +115,12 @@ cdef class Ring(Writer):
         return message
 
     cdef int map_region(self, unsigned order, bint create) except -1:
-        cdef int64_t offset = annex_offset(self.number, order), size = 1LL << order
+        cdef int64_t offset = overflow_offset(self.number, order), size = 1LL << order
         if create:
-            reserve(self.annex, offset, size)
-        elif os.fstat(self.annex).st_size < offset + size:
+            reserve(self.overflow, offset, size)
+        elif os.fstat(self.overflow).st_size < offset + size:
             corrupt("it lies in a region that does not exist")
-        cdef Mapping mapping = Mapping(self.annex, offset, size)
+        cdef Mapping mapping = Mapping(self.overflow, offset, size)
         self.mappings.append(mapping)
         self.regions[order] = mapping.data
         self.order = order
@@ -194,11 +194,11 @@ cdef class Ring(Writer):
         return <uint64_t>self.order << OFFSET_BITS | (self.head - sizeof(Link))
 
     cdef void release(self, uint64_t place) noexcept:
+        cdef unsigned order
         store_release(&self.counters.released.value, place)
         while self.oldest_order < place >> OFFSET_BITS:
-            discard_pages(
-                self.annex, annex_offset(self.number, self.oldest_order), 1LL << self.oldest_order
-            )
+            order = self.oldest_order
+            discard_pages(self.overflow, overflow_offset(self.number, order), 1LL << order)
             self.oldest_order += 1
 
 
@@ -210,18 +210,18 @@ cdef class Channel:
     a worker must not be able to end the trainer.
     """
 
-    def __cinit__(self, int segment=-1, int annex=-1):
-        self.segment = self.annex = -1  # in case one of them cannot be opened
+    def __cinit__(self, int segment=-1, int overflow=-1):
+        self.segment = self.overflow = -1  # in case one of them cannot be opened
         self.segment = segment if segment >= 0 else create_segment(SEGMENT_BYTES)
-        self.annex = annex if annex >= 0 else memory_file()
+        self.overflow = overflow if overflow >= 0 else memory_file()
         self.mapping = Mapping(self.segment, 0, SEGMENT_BYTES)
         self.control = <Control*>self.mapping.data
-        self.commands = Ring(self.mapping, self.annex, 0)
-        self.results = Ring(self.mapping, self.annex, 1)
-        self.replies = Ring(self.mapping, self.annex, 2)
+        self.commands = Ring(self.mapping, self.overflow, 0)
+        self.results = Ring(self.mapping, self.overflow, 1)
+        self.replies = Ring(self.mapping, self.overflow, 2)
 
     def __dealloc__(self):
-        close_both(&self.segment, &self.annex)
+        close_both(&self.segment, &self.overflow)
 
     def close_segment(self):
         """Save a descriptor, once the worker has its own. The mapping stays."""
@@ -229,8 +229,8 @@ cdef class Channel:
         close_both(&self.segment, &none)
 
     def close(self):
-        close_both(&self.segment, &self.annex)
-        self.commands.annex = self.results.annex = self.replies.annex = -1
+        close_both(&self.segment, &self.overflow)
+        self.commands.overflow = self.results.overflow = self.replies.overflow = -1
 
     cpdef wake(self):
         """Post the semaphore, after publishing a command."""
@@ -285,10 +285,10 @@ cdef class Doorbell:
 
     def __cinit__(self, int segment=-1, int descriptor=-1):
         self.segment = self.bell = -1  # in case one of them cannot be opened
-        self.segment = segment if segment >= 0 else create_segment(sizeof(Board))
+        self.segment = segment if segment >= 0 else create_segment(sizeof(DoorbellState))
         self.bell = descriptor if descriptor >= 0 else bell()
-        self.mapping = Mapping(self.segment, 0, sizeof(Board))
-        self.board = <Board*>self.mapping.data
+        self.mapping = Mapping(self.segment, 0, sizeof(DoorbellState))
+        self.shared = <DoorbellState*>self.mapping.data
 
     def __dealloc__(self):
         close_both(&self.segment, &self.bell)
@@ -301,30 +301,30 @@ cdef class Doorbell:
 
     cpdef announce(self):
         """Count a process step, after publishing it."""
-        cdef uint64_t arrived = increment(&self.board.arrived.value)
+        cdef uint64_t arrived = increment(&self.shared.arrived.value)
         full_fence()
-        cdef uint64_t wanted = load_acquire(&self.board.wanted.value)
-        if 0 < wanted <= arrived and swap(&self.board.wanted.value, 0):
+        cdef uint64_t wanted = load_acquire(&self.shared.wanted.value)
+        if 0 < wanted <= arrived and swap(&self.shared.wanted.value, 0):
             ring_bell(self.bell)
 
     cpdef mark(self):
         """Note the count, before looking at the rings."""
-        self.marked = load_acquire(&self.board.arrived.value)
+        self.marked = load_acquire(&self.shared.arrived.value)
 
     cpdef bint arm(self, uint64_t missing) noexcept:
         """Ask for a ring `missing` process steps after the mark. False if they have come."""
-        store_release(&self.board.wanted.value, self.marked + missing)
+        store_release(&self.shared.wanted.value, self.marked + missing)
         full_fence()  # pairs with announce(): one of us sees the other's store
-        if load_acquire(&self.board.arrived.value) - self.marked < missing:
+        if load_acquire(&self.shared.arrived.value) - self.marked < missing:
             return True
-        store_release(&self.board.wanted.value, 0)
+        store_release(&self.shared.wanted.value, 0)
         return False
 
     def claim_launch(self, double spacing):
         """Seconds until this caller's turn, where turns are `spacing` seconds apart."""
-        cdef uint64_t free_at, turn
+        cdef uint64_t free_at, turn, gap = <uint64_t>(spacing * 1e9)
         while True:
-            free_at = load_acquire(&self.board.next_launch.value)
+            free_at = load_acquire(&self.shared.next_launch.value)
             turn = max(free_at, <uint64_t>now_ns())
-            if replace_if(&self.board.next_launch.value, free_at, turn + <uint64_t>(spacing * 1e9)):
+            if replace_if(&self.shared.next_launch.value, free_at, turn + gap):
                 return max(0, <int64_t>turn - now_ns()) / 1e9

@@ -48,9 +48,9 @@ def is_helper(process):
 def start_method(request, monkeypatch):
     """Makes "auto" choose each in turn, also in the scripts that a test runs through `script`."""
     hazard = {"fork": None, "spawn": "a test"}[request.param]
-    monkeypatch.setattr("rollout.launcher.hazard", lambda: hazard)
+    monkeypatch.setattr("rollout._pool.launcher.hazard", lambda: hazard)
     monkeypatch.setenv(
-        "TEST_PRELUDE", f"import rollout.launcher as _; _.hazard = lambda: {hazard!r}"
+        "TEST_PRELUDE", f"import rollout._pool.launcher as _; _.hazard = lambda: {hazard!r}"
     )
     return request.param
 

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from rollout._os.cpus import usable_cpus
 from rollout.adapters.capacity import free_memory
-from rollout.cpus import usable_cpus
 
 LIMITED = {"memory/job/memory.limit_in_bytes": 5000, "memory/job/memory.usage_in_bytes": 3000}
 STAT = "memory/job/memory.stat"

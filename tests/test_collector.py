@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rollout
-from rollout import Act, Ragged, tree
+from rollout import Act, Ragged
+from rollout import _tree as tree
 from tests.envs import Counter, Echo, Noisy, Scripted, zeros
 
 COLUMNS = "obs action reward terminated truncated env_id agent t life step next_row next_obs extras"

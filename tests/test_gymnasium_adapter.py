@@ -19,8 +19,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollout
+from rollout._tree import objects
 from rollout.adapters.gymnasium import VectorEnv
-from rollout.tree import objects
 from tests.adapter_envs import (
     INFO_VALUES,
     Duel,

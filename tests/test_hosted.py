@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollout
-from rollout.tree import map_leaves, take
+from rollout._tree import map_leaves, take
 
 MODES = ["NextStep", "SameStep"]
 

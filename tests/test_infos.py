@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import rollout
-from rollout._values import dump, load
-from rollout.batch import Infos
+from rollout._codec.values import dump, load
+from rollout._data.batch import Infos
 from tests.envs import Counter, Echo, Scripted
 
 ATOMS = st.one_of(
@@ -163,7 +163,7 @@ def test_a_registered_codec_carries_what_pickle_cannot(monkeypatch):
         def sample(self):
             return Handle(0)
 
-    monkeypatch.setattr(rollout.codecs, "registered", {})
+    monkeypatch.setattr(rollout._codec.codecs, "registered", {})
     rollout.register_codec(Handle, lambda h: bytes([h.number]), lambda data: Handle(data[0]))
     with rollout.Pool(
         partial(Echo, gym.spaces.Dict(it=Handles(), n=Counter.action_space)), 2

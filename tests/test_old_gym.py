@@ -10,11 +10,11 @@ import pytest
 from gymnasium import spaces
 
 import rollout
+from rollout._codec.spaces import layout_of
+from rollout._tree import take
 from rollout.adapters.gymnasium import VectorEnv
 from rollout.adapters.sb3 import VecEnv
 from rollout.drivers.protocols import from_gym
-from rollout.spaces import layout_of
-from rollout.tree import take
 
 
 class Game:

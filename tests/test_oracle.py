@@ -9,7 +9,7 @@ import pytest
 from gymnasium.utils.env_checker import data_equivalence
 
 import rollout
-from rollout import tree
+from rollout import _tree as tree
 from tests.envs import atari
 
 ENVS = {

@@ -6,10 +6,12 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollout import ConfigError, _random, tree
+from rollout import ConfigError
+from rollout import _tree as tree
+from rollout._codec.spaces import layout_of
 from rollout.drivers.rlgym_spaces import for_actions
+from rollout.runs import hashed_random
 from rollout.runs.random_policy import policy_for
-from rollout.spaces import layout_of
 
 LARGEST = np.finfo(np.float64).max
 LEAVES = [
@@ -110,4 +112,4 @@ def test_the_kernels_refuse_arrays_that_they_would_misread():
     keys = np.arange(4)
     for wrong in (keys[:3], keys.astype(np.int32), np.arange(8)[::2]):
         with pytest.raises(TypeError):
-            _random.derive(keys, wrong)
+            hashed_random.derive(keys, wrong)

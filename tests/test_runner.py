@@ -8,11 +8,11 @@ import pytest
 
 import rollout
 from rollout import Config
+from rollout._protocol.seeds import Seeds
 from rollout.dataset import DatasetError
 from rollout.runs import chunks, output, runner
 from rollout.runs.bottleneck import Load, bottleneck
 from rollout.runs.chunks import by_role
-from rollout.seeds import Seeds
 from tests.dataset.common import SPACES, numbered
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import rollout
 from rollout import Ragged
-from rollout.spaces import layout_of
+from rollout._codec.spaces import layout_of
 from tests.envs import Echo, Scripted
 
 SHAPES = st.lists(st.integers(1, 3), min_size=1, max_size=3).map(tuple)
@@ -151,7 +151,7 @@ def test_an_observation_that_does_not_fit_is_an_error_on_any_step(space, obs, me
 )
 def test_other_forms_of_the_same_value_fit(space, obs, expected):
     with rollout.Pool(partial(Scripted, [{"obs": obs}], space), 1, num_workers=0) as pool:
-        found = rollout.tree.take(exchange(pool, [0]).obs, 0)
+        found = rollout._tree.take(exchange(pool, [0]).obs, 0)
     assert data_equivalence(found, expected, exact=True)
 
 

@@ -18,8 +18,8 @@ from torch import nn
 
 import rollout
 from rollout import Act, Batch, Ragged
-from rollout.batch import Infos
-from rollout.portable import Portable
+from rollout._codec.portable import Portable
+from rollout._data.batch import Infos
 from rollout.torch import Policy, to_numpy, to_tensors
 from tests.envs import Counter, Echo
 

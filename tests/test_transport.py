@@ -23,7 +23,7 @@ SIZES = st.one_of(
 @contextmanager
 def both_ends():
     writer = Channel()
-    reader = Channel(os.dup(writer.segment), os.dup(writer.annex))
+    reader = Channel(os.dup(writer.segment), os.dup(writer.overflow))
     try:
         yield writer, reader
     finally:
@@ -60,7 +60,7 @@ def test_a_ring_that_is_read_wraps_instead_of_growing(size, backlog):
             writer.results.write(bytes([number % 256]) * size)
             if number >= backlog:
                 assert reader.results.take() == bytes([(number - backlog) % 256]) * size
-        assert os.fstat(writer.annex).st_size == 0
+        assert os.fstat(writer.overflow).st_size == 0
 
 
 def test_outgrown_regions_are_given_back():
@@ -68,7 +68,7 @@ def test_outgrown_regions_are_given_back():
         for order in range(16, 23):
             writer.results.write(bytes(3 << order))
             assert len(reader.results.take()) == 3 << order
-        assert os.fstat(writer.annex).st_blocks * 512 == 8 << 22
+        assert os.fstat(writer.overflow).st_blocks * 512 == 8 << 22
 
 
 @pytest.mark.parametrize("missing", [1, 3])

@@ -15,7 +15,8 @@ import pytest
 from gymnasium import spaces
 
 import rollout
-from rollout import Act, Ragged, tree
+from rollout import Act, Ragged
+from rollout import _tree as tree
 from tests.dataset.common import assert_same, store
 from tests.envs import Counter, zeros
 from tests.failures.helpers import output_of

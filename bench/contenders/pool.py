@@ -6,7 +6,7 @@ from typing import Any
 import rollout
 from bench.contenders import Counts
 from bench.spec import CPUS, Workload
-from rollout.tree import leaves
+from rollout._tree import leaves
 
 
 def plain(workload: Workload, **settings: Any) -> Counts:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from rollout.cpus import cgroup_folders, read, usable_cpus
-from rollout.pool import Pool
+from rollout._os.cpus import cgroup_folders, read, usable_cpus
+from rollout._pool.pool import Pool
 
 _HEADROOM = 2  # envs grow after their first reset, and the learner needs memory too
 _CGROUP_FILES = ("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")

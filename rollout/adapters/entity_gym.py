@@ -8,16 +8,16 @@ from typing import Any
 import entity_gym.env as entity_gym
 import numpy as np
 
-from rollout import arguments
-from rollout.arguments import count
-from rollout.batch import Batch
+from rollout._data.batch import Batch
+from rollout._pool import arguments
+from rollout._pool.arguments import count
+from rollout._pool.pool import Pool
+from rollout._protocol.seeds import Seed
+from rollout._tree import Ragged
 from rollout.drivers.entity_batches import parts_of
 from rollout.drivers.entity_gym import listing_flags
 from rollout.drivers.entity_rows import GLOBAL, SELECT, Schema
 from rollout.errors import Misfit, UsageError
-from rollout.pool import Pool
-from rollout.seeds import Seed
-from rollout.tree import Ragged
 
 
 class VecEnv(entity_gym.VecEnv):

@@ -14,14 +14,14 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, utils
 from gymnasium.vector.async_vector_env import AsyncState, AsyncVectorEnv
 
+from rollout._data.batch import Batch
+from rollout._pool.arguments import count, start_method
+from rollout._pool.calls import Pending
+from rollout._pool.pool import Pool
 from rollout.adapters import gymnasium_spaces, lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.gymnasium_infos import batched
 from rollout.adapters.lockstep import own_errors
-from rollout.arguments import count, start_method
-from rollout.batch import Batch
-from rollout.calls import Pending
 from rollout.errors import UsageError, WorkerFailure
-from rollout.pool import Pool
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rollout import tree
-from rollout._infos import alike_columns
-from rollout.batch import Infos
+from rollout import _tree as tree
+from rollout._codec.infos import alike_columns
+from rollout._data.batch import Infos
 
 
 def batched(infos: Infos, rows: np.ndarray, size: int) -> dict[Any, Any]:

@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from rollout import arguments
+from rollout._pool import arguments
+from rollout._pool.pool import Pool
 from rollout.adapters import drop_in_envs
 from rollout.errors import EnvError, SpacesDiffer
-from rollout.pool import Pool
 
 
 def start_pool(

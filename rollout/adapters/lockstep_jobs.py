@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rollout import attributes
-from rollout.drivers import rendering
+from rollout.drivers import attributes, rendering
 from rollout.drivers.protocols import from_gym
 
 # What the host libraries read from every env, and older envs have in another form or not at all.

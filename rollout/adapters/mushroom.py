@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from mushroom_rl import core
 
-from rollout import fit
-from rollout.batch import Batch
-from rollout.cpus import usable_cpus
+from rollout._codec import fit
+from rollout._data.batch import Batch
+from rollout._os.cpus import usable_cpus
+from rollout._pool.pool import Pool
 from rollout.drivers.mushroom import MushroomDriver, seed_env
-from rollout.pool import Pool
 
 _ABSORBING = "rollout.absorbing"
 

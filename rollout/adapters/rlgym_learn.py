@@ -12,11 +12,11 @@ from typing import Any
 import rlgym_learn
 from rlgym_learn import EnvAction, EnvCloseReason, learning_coordinator
 
-from rollout._learn_books import Books
+from rollout._pool.pool import Pool
+from rollout.adapters.rlgym_learn_caller import CallerState
 from rollout.adapters.rlgym_learn_driver import MatchDriver
 from rollout.adapters.rlgym_learn_serdes import Serdes
 from rollout.errors import EnvError, WorkerFailure
-from rollout.pool import Pool
 
 __all__ = ["EnvProcessInterface", "LearningCoordinator"]
 
@@ -56,7 +56,7 @@ class EnvProcessInterface:
     ) -> None:
         serdes = Serdes.of(serde_types, shm_buffer_size)
         self._driver = partial(MatchDriver, build_env_fn, serdes, recalculate_agent_id_every_step)
-        self._books = Books(rlgym_learn, serdes)
+        self._state = CallerState(rlgym_learn, serdes)
         self._fraction = min_frac_process_responses_per_collection
         self._seeds = count(seed)
         self._staying: list[int] = []
@@ -86,21 +86,21 @@ class EnvProcessInterface:
             max_restarts=n_processes + _SPARE_RESTARTS,
         )
         try:
-            self._enrol(self._pool.env_ids)
+            self._register(self._pool.env_ids)
             for env_id, failure in self._receive(wait_all=True).items():
                 raise EnvError(f"env {env_id} failed to start:\n{failure}", [env_id], "build")
         except BaseException:
             self.cleanup()
             raise
-        spaces = self._books.spaces.copy()
-        self._books.spaces.clear()
+        spaces = self._state.spaces.copy()
+        self._state.spaces.clear()
         return spaces
 
     def add_processes(self, n_processes: int, spawn_delay: float | None = None) -> None:
         """Their spaces and first observations come with a later collect."""
         for size in [1] * n_processes if spawn_delay else [n_processes]:
             drivers = [partial(self._driver, next(self._seeds), None) for _ in range(size)]
-            self._enrol(self._pool.add_workers(size, drivers))
+            self._register(self._pool.add_workers(size, drivers))
             time.sleep(spawn_delay or 0)
 
     def delete_process(self) -> None:
@@ -109,7 +109,7 @@ class EnvProcessInterface:
             env_id = self._staying.pop()
             self._deleted.add(env_id)
             self._set_fraction(self._fraction)
-            if not self._books.is_in_flight(env_id):
+            if not self._state.is_in_flight(env_id):
                 self._close(env_id, EnvCloseReason.DELETED)
 
     def increase_min_frac_process_responses_per_collection(self) -> float:
@@ -120,7 +120,7 @@ class EnvProcessInterface:
 
     def send_env_actions(self, env_actions: dict[int, Any]) -> None:
         """Send each env its command. If one is wrong, none is sent."""
-        for env_id in self._books.send(env_actions, self._send):
+        for env_id in self._state.send(env_actions, self._send):
             if isinstance(env_actions[env_id], EnvAction.CLOSE):
                 self._close(env_id, EnvCloseReason.CLOSE_SENT)
                 continue
@@ -131,13 +131,13 @@ class EnvProcessInterface:
                 except WorkerFailure as error:
                     self._close(env_id, EnvCloseReason.EXCEPTION, str(error))
                 else:
-                    self._books.note_spaces(env_id, spaces)
+                    self._state.note_spaces(env_id, spaces)
 
     def collect_env_responses(
         self, prev_env_obs_data_dict: dict[int, Any], prev_env_state_info_dict: dict[int, Any]
     ) -> tuple[Any, ...]:
         """The count of timesteps, then by env: closes, observations, timesteps, states, spaces."""
-        books = self._books
+        books = self._state
         while not books.obs and (self._launching or self._pool.in_flight):
             for env_id, failure in self._receive().items():
                 self._close(env_id, EnvCloseReason.EXCEPTION, failure)
@@ -166,17 +166,17 @@ class EnvProcessInterface:
         batch = self._pool.recv(None, wait_all)
         self._launching = False
         self._last_batch = batch.env_id.tolist()
-        return self._books.take_in(self._last_batch, batch.obs.tolist())
+        return self._state.take_in(self._last_batch, batch.obs.tolist())
 
-    def _enrol(self, env_ids: list[int]) -> None:
+    def _register(self, env_ids: list[int]) -> None:
         for env_id in env_ids:
-            self._books.add(env_id)
+            self._state.add(env_id)
         self._staying += env_ids
         self._launching = True  # the pool resets them at its next recv
         self._set_fraction(self._fraction)
 
     def _close(self, env_id: int, reason: Any, failure: str | None = None) -> None:
-        self._books.close(env_id, reason)
+        self._state.close(env_id, reason)
         self._deleted.discard(env_id)
         self._deferred = [other for other in self._deferred if other != env_id]
         self._staying = [other for other in self._staying if other != env_id]

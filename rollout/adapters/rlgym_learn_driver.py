@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from rollout._learn_match import Match
+from rollout._protocol.seeds import seed_global_generators
+from rollout.adapters.rlgym_learn_match import Match
 from rollout.adapters.rlgym_learn_serdes import Serdes
 from rollout.drivers import Driver
-from rollout.seeds import seed_global_generators
 
 
 class MatchDriver(Driver):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from rollout._learn_match import Reshape, keep
+from rollout.adapters.rlgym_learn_match import Reshape, keep
 
 
 class Serde(NamedTuple):

@@ -11,16 +11,16 @@ from gymnasium.error import ResetNeeded
 from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.subproc_vec_env import SubprocVecEnv
 
-from rollout import arguments
+from rollout._pool import arguments
+from rollout._pool.arguments import count
+from rollout._pool.pool import Pool
+from rollout._pool.settings import MAX_ENVS
 from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.capacity import affordable_workers
 from rollout.adapters.lockstep import own_errors
 from rollout.adapters.sb3_padding import AgentRolloutBuffer, VecMonitor, VecNormalize, skip_padding
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
-from rollout.arguments import count
 from rollout.errors import UsageError
-from rollout.pool import Pool
-from rollout.settings import MAX_ENVS
 
 __all__ = ["AgentRolloutBuffer", "VecEnv", "VecMonitor", "VecNormalize", "skip_padding"]
 

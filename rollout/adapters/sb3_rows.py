@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollout import tree
+from rollout import _tree as tree
+from rollout._data.batch import Batch, Outcomes
+from rollout._pool.arguments import count
+from rollout._pool.pool import Pool
 from rollout.adapters import lockstep_jobs
-from rollout.arguments import count
-from rollout.batch import Batch, Outcomes
 from rollout.errors import StallWarning, UsageError
-from rollout.pool import Pool
 
 Info = dict[str, Any]
 Step = tuple[Any, np.ndarray, np.ndarray, list[Info]]

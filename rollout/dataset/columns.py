@@ -8,12 +8,13 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from rollout import fit, tree
+from rollout import _tree as tree
+from rollout._codec import fit
+from rollout._tree import Ragged, Tree
 from rollout.dataset import values
 from rollout.dataset.stand_ins import class_name, is_named_tuple, named_tuple
 from rollout.dataset.values import Encoder
 from rollout.errors import Misfit
-from rollout.tree import Ragged, Tree
 
 Form = dict[str, Any]
 Column = tuple[pa.Array, Form]

@@ -5,7 +5,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from rollout.transitions import Rollout, concat
+from rollout._data.transitions import Rollout, concat
 
 
 def lives(rollouts: Iterable[Rollout]) -> Iterator[Rollout]:

@@ -17,12 +17,12 @@ from minari.dataset.minari_storage import MinariStorage
 from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage import get_dataset_path
 
-from rollout import tree
+from rollout import _tree as tree
+from rollout._data.transitions import Rollout
 from rollout.dataset.errors import DatasetError
 from rollout.dataset.reader import Dataset
 from rollout.dataset.spaces import CustomSpace
 from rollout.dataset.values import is_text
-from rollout.transitions import Rollout
 
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 

@@ -8,12 +8,12 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rollout._data.transitions import Episodes, Rollout
 from rollout.dataset import manifest, spaces, tables, values
 from rollout.dataset.errors import DamagedFile, DatasetWarning
 from rollout.dataset.lives import is_whole, lives
 from rollout.dataset.manifest import Entry
 from rollout.dataset.parts import PartReader
-from rollout.transitions import Episodes, Rollout
 
 T = TypeVar("T")
 

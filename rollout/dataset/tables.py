@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from rollout.batch import Infos
-from rollout.columns import snapshot
-from rollout.containers import containers_of, restored
+from rollout._data.batch import Infos
+from rollout._data.columns import snapshot
+from rollout._data.containers import containers_of, restored
+from rollout._data.transitions import Episodes, Rollout, Tails
 from rollout.dataset.columns import Column, from_arrow, json_column, to_arrow
 from rollout.dataset.errors import DatasetError, DatasetWarning
 from rollout.dataset.values import Encoder, StandIn
-from rollout.transitions import Episodes, Rollout, Tails
 
 TABLES = ("steps", "tails", "episodes")
 # A dataset with stand-ins for these would be useless.

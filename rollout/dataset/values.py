@@ -14,7 +14,8 @@ import numpy as np
 from gymnasium.spaces import GraphInstance
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from rollout import codecs, tree
+from rollout import _tree as tree
+from rollout._codec import codecs
 from rollout.dataset import standard
 from rollout.dataset.errors import DatasetError
 from rollout.dataset.stand_ins import Instance, StandIn, class_name, is_named_tuple, named_tuple

@@ -13,13 +13,13 @@ from typing import Any
 
 import msgspec
 
+from rollout._data.transitions import Rollout
+from rollout._os.interrupts import Deferral
 from rollout.dataset import claim, manifest, spaces
 from rollout.dataset.errors import DatasetError
 from rollout.dataset.manifest import Role
 from rollout.dataset.tables import Snapshot
 from rollout.dataset.values import Encoder, is_text
-from rollout.interrupts import Deferral
-from rollout.transitions import Rollout
 
 COMMIT_SECONDS = 1.0
 # `write` waits while more than either is queued, which bounds both memory and what a crash loses.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from rollout._codec.spaces import layout_of
 from rollout.errors import Misfit
-from rollout.spaces import layout_of
 
 
 class NextStepCheck:

@@ -7,9 +7,9 @@ import numpy as np
 from entity_gym.env import VecCategoricalActionMask, VecSelectEntityActionMask
 from ragged_buffer import RaggedBufferBool, RaggedBufferF32, RaggedBufferI64
 
+from rollout._tree import Ragged
 from rollout.drivers.entity_rows import GLOBAL, SELECT, Schema
 from rollout.errors import Misfit
-from rollout.tree import Ragged
 
 GLOBAL_ENTITY = "__global__"
 Given = Collection[tuple[str, str]]  # ("visible", entity type) and ("mask", action)

@@ -6,14 +6,14 @@ from typing import Any
 import entity_gym.env as entity_gym
 import numpy as np
 
-from rollout import fit
-from rollout._scene import Scene
+from rollout._codec import fit
+from rollout._data.metrics import merged
+from rollout._protocol.seeds import seed_global_generators
 from rollout.drivers.base import Driver, HostDriver
 from rollout.drivers.entity_batches import Given, buffers_of, given_in, rows_of
+from rollout.drivers.entity_packing import EntityPacker
 from rollout.drivers.entity_rows import CATEGORICAL, GLOBAL, SELECT, Schema
 from rollout.errors import Misfit
-from rollout.metrics import merged
-from rollout.seeds import seed_global_generators
 
 MAX_RESETS = 100
 _MAKERS = {
@@ -30,7 +30,7 @@ class _EntityBase(Driver):
         self._obs_space = env.obs_space()
         self._schema = Schema(self._obs_space, env.action_space())
         self._spaces = self._schema.spaces()
-        self._scene = Scene(self._schema, _MAKERS)
+        self._packer = EntityPacker(self._schema, _MAKERS)
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
         return self._spaces
@@ -50,18 +50,18 @@ class EntityDriver(_EntityBase):
             skipped.append(_floats(observation.metrics))
             if len(skipped) == MAX_RESETS:
                 raise Misfit(f"expected an episode, found the env done after {MAX_RESETS} resets")
-        row, last = self._scene.read(observation), _floats(observation.metrics)
+        row, last = self._packer.read(observation), _floats(observation.metrics)
         metrics: dict[str, Any] = last
         if any(skipped):
             metrics = {name: tuple(each) for name, each in merged([*skipped, last]).items()}
-        return row, self._info(self._scene.given, metrics)
+        return row, self._info(self._packer.given, metrics)
 
     def step(self, action: Any) -> Any:
-        scene = self._scene
-        observation = self.env.act(scene.answer(action))
-        row, info = scene.read(observation), None
-        if scene.given or observation.metrics:
-            info = self._info(scene.given, _floats(observation.metrics))
+        packer = self._packer
+        observation = self.env.act(packer.answer(action))
+        row, info = packer.read(observation), None
+        if packer.given or observation.metrics:
+            info = self._info(packer.given, _floats(observation.metrics))
         return row, observation.reward, observation.done, False, info
 
 
@@ -76,7 +76,7 @@ class EntityHostDriver(_EntityBase, HostDriver):
         self.size = len(env)
         nothing = np.zeros(self._schema.global_width, np.float32)
         empty = entity_gym.Observation(done=True, reward=0.0, global_features=nothing)
-        self._empty_row = self._scene.read(empty)
+        self._empty_row = self._packer.read(empty)
 
     def reset(self, seed: int | None, options: Any) -> Any:
         seed_global_generators(seed)

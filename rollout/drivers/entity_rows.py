@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollout.tree import Ragged
+from rollout._tree import Ragged
 
 CATEGORICAL, GLOBAL, SELECT = "categorical", "global", "select"
 _KINDS = {

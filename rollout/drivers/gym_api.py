@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from rollout.attributes import layers
+from rollout._protocol.seeds import seed_global_generators
+from rollout.drivers.attributes import layers
 from rollout.drivers.protocols import from_gym
 from rollout.drivers.signatures import ANY_KEYWORD, parameters, reset_keywords
 from rollout.errors import Misfit
-from rollout.seeds import seed_global_generators
 
 
 def gymnasium_api(env: Any) -> Any:

@@ -8,9 +8,9 @@ from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from rollout.attributes import layers
+from rollout._inheritance.user_modules import is_users
+from rollout.drivers.attributes import layers
 from rollout.drivers.base import Driver
-from rollout.user_modules import is_users
 
 # Their envs and wrappers keep all state, random generators included, in the instance.
 _CHECKED = (

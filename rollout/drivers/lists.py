@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from rollout.attributes import has_attr, layers
+from rollout._protocol.seeds import seed_global_generators
+from rollout.drivers.attributes import has_attr, layers
 from rollout.drivers.base import AgentsDriver, Driver
 from rollout.drivers.gym_api import GymApi, is_list_of, split_done
 from rollout.drivers.protocols import from_gym, has_gym_methods
 from rollout.drivers.signatures import parameters, reset_keywords, takes_seed
-from rollout.seeds import seed_global_generators
 
 
 def recognise(env: Any) -> Driver | None:

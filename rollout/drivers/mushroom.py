@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rollout._protocol.seeds import seed_global_generators
 from rollout.drivers.base import Driver, derives_from
 from rollout.drivers.protocols import box_between
-from rollout.seeds import seed_global_generators
 
 
 def recognise(env: Any) -> Driver | None:

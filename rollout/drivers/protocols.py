@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rollout._codec.spaces import same
 from rollout.drivers.base import derives_from
-from rollout.spaces import same
 
 
 def has_gym_methods(env: Any) -> bool:

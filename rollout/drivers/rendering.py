@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rollout.attributes import get_attr, has_attr
+from rollout.drivers.attributes import get_attr, has_attr
 from rollout.drivers.signatures import ANY_KEYWORD, keywords
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from rollout._rlgym import Episode
+from rollout._protocol.seeds import seed_global_generators
 from rollout.drivers import rlgym_spaces
 from rollout.drivers.base import AgentsDriver, Driver
 from rollout.drivers.protocols import declared_spaces, has_spaces_by_agent
-from rollout.seeds import seed_global_generators
+from rollout.drivers.rlgym_episode import Episode
 
 
 def recognise(env: Any) -> Driver | None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rollout._codec.spaces import same
 from rollout.drivers.protocols import from_gym
-from rollout.spaces import same
 
 
 class Loose:

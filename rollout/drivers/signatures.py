@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from rollout.attributes import layers
+from rollout.drivers.attributes import layers
 
 ANY_KEYWORD = "**"
 

@@ -7,9 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from rollout import fit, tree
-from rollout.attributes import layers
+from rollout import _tree as tree
+from rollout._codec import fit
 from rollout.drivers import envpool, rendering
+from rollout.drivers.attributes import layers
 from rollout.drivers.autoreset import NextStepCheck
 from rollout.drivers.base import Driver, HostDriver, derives_from
 from rollout.drivers.gym_api import GymApi, split_done

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-from rollout.batch import Batch
+from rollout._collect.policy_runner import Act
+from rollout._data.batch import Batch
+from rollout._pool.pool import Pool
 from rollout.errors import Misfit, WorkerFailure
-from rollout.player import Act
-from rollout.pool import Pool
 from rollout.ray.call_thread import CallThread, Halted
-from rollout.ray.recipe import Launch, Shipment, unpack_policy
+from rollout.ray.spec import Launch, PackedSpec, unpack_policy
 
 VERSION_KEY = "policy_version"
 
@@ -23,7 +23,7 @@ class Version:
     """The policy that a call is to use. It goes with each call, so a replacement gets it too."""
 
     number: int = 0
-    policy: Any = None  # a reference to a packed policy that replaces the recipe's
+    policy: Any = None  # a reference to a packed policy that replaces the spec's
     since: Mapping[Any, int] = field(default_factory=dict)  # by role: when its policy was new
     weights: Mapping[Any, Any] = field(default_factory=dict)  # references, by role or None
 
@@ -92,9 +92,9 @@ class Actor:
     def progress(self, serial: int) -> Reply | None:
         return self._progress.get(serial)
 
-    def start(self, shipment: Shipment, launch: Launch) -> Reply:
+    def start(self, packed_spec: PackedSpec, launch: Launch) -> Reply:
         self.close()  # an actor that was only out of reach still has its pool
-        return self._thread.run(partial(self._start, shipment, launch))
+        return self._thread.run(partial(self._start, packed_spec, launch))
 
     def run(self, serial: int, version: Version, method: str, arguments: dict[str, Any]) -> Reply:
         """One call of the collector. If it is halted, the collector keeps its rows for `flush`."""
@@ -113,12 +113,12 @@ class Actor:
         if self._pool is not None:
             self._thread.run_past_policy(partial(self._pool.close, interrupt=True))
 
-    def _start(self, shipment: Shipment, launch: Launch) -> Reply:
+    def _start(self, packed_spec: PackedSpec, launch: Launch) -> Reply:
         self._launch = launch
-        recipe = shipment.unpack()
-        self._pool = pool = recipe.make_pool(seed=launch.seed, first_env_id=launch.first_env_id)
-        self._wrapped = _Wrapped(self._act, recipe.make_policy(pool, launch))
-        self._collector = recipe.make_collector(pool, self._wrapped.for_collector())
+        spec = packed_spec.unpack()
+        self._pool = pool = spec.make_pool(seed=launch.seed, first_env_id=launch.first_env_id)
+        self._wrapped = _Wrapped(self._act, spec.make_policy(pool, launch))
+        self._collector = spec.make_collector(pool, self._wrapped.for_collector())
         self._collector.heed = self._check_halt
         self._version = Version()
         self._roles_told: Any = None

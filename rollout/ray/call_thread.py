@@ -6,8 +6,8 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
-from rollout.batch import Batch
-from rollout.pool import Pool
+from rollout._data.batch import Batch
+from rollout._pool.pool import Pool
 
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 2.0  # for one batch, once the call has been halted
@@ -55,7 +55,7 @@ class CallThread:
             self._deciding = None
             if self._given_up:
                 self._given_up = False
-                pool._exchange.busy = True
+                pool.core.scheduler.busy = True
                 raise Halted
 
     def _locked(self, work: Callable[[], Any]) -> Any:
@@ -69,7 +69,7 @@ class CallThread:
             if self._deciding is not None and not self._given_up:
                 pool, since = self._deciding
                 if time.monotonic() - since > _PATIENCE_SECONDS:
-                    pool._exchange.busy = False  # or it would refuse other threads
+                    pool.core.scheduler.busy = False  # or it would refuse other threads
                     self._given_up = True
             return self._given_up
         finally:

@@ -10,18 +10,18 @@ from typing import Any, Literal
 import numpy as np
 import ray
 
-from rollout.arguments import Factory, count, packed, policies, restart_limit, seconds
+from rollout._codec.portable import Portable
+from rollout._collect.policy_runner import identical
+from rollout._os.interrupts import Deferral
+from rollout._pool.arguments import Factory, count, packed, policies, restart_limit, seconds
+from rollout._pool.settings import CLOSE_TIMEOUT, DefaultWorkers
+from rollout._protocol.seeds import Seed, Seeds
 from rollout.errors import UsageError
-from rollout.interrupts import Deferral
-from rollout.player import identical
-from rollout.portable import Portable
 from rollout.ray import merge
 from rollout.ray.actor import Version
-from rollout.ray.fleet import Check, Fleet
-from rollout.ray.recipe import Recipe, RunSeed, Shipment
-from rollout.ray.remote import Remote
-from rollout.seeds import Seed, Seeds
-from rollout.settings import CLOSE_TIMEOUT, DefaultWorkers
+from rollout.ray.actor_handle import ActorHandle
+from rollout.ray.spec import ActorSpec, PackedSpec, RunSeed
+from rollout.ray.supervisor import Check, Supervisor
 
 _WATCH_SECONDS = 0.5
 
@@ -30,7 +30,7 @@ class Collector:
     """Each actor has a `Pool`, a `rollout.Collector` and a copy of the policy.
 
     Args:
-        env: As for `Pool`. A `Recipe` builds all three in the actor instead, as a config does.
+        env: As for `Pool`. A `ActorSpec` builds all three in the actor instead, as a config does.
         policy: As for `rollout.Collector`. It is pickled.
         actors: How many to start.
         cpus_per_actor: What each reserves, and by default its number of workers.
@@ -48,7 +48,7 @@ class Collector:
 
     def __init__(
         self,
-        env: Factory | Sequence[Factory] | Recipe,
+        env: Factory | Sequence[Factory] | ActorSpec,
         policy: Any,
         *,
         actors: int,
@@ -70,11 +70,11 @@ class Collector:
             seed = np.random.SeedSequence()
         elif not isinstance(seed, np.random.SeedSequence):
             seed = count("seed", seed, 0, np.inf)
-        if not isinstance(env, Recipe):
+        if not isinstance(env, ActorSpec):
             if pool.get("num_workers") is None:
                 pool["num_workers"] = DefaultWorkers(cpus)
             pool |= {"on_failure": on_failure, "max_restarts": max_restarts}
-            env = Recipe.of(env, policy, pool, {"info_keys": info_keys, "record": record})
+            env = ActorSpec.of(env, policy, pool, {"info_keys": info_keys, "record": record})
         self.heed: Callable[[], object] = lambda: None  # as that of `rollout.Collector`
         self._lag = count("lag", lag, 0)
         self._policy = policy
@@ -82,20 +82,20 @@ class Collector:
         self._version = Version()
         self._request: dict[str, int] = {}  # what the calls under way have asked for
         self._finished: Any = None  # a result that Ctrl-C kept from being returned
-        self._fleet = Fleet(
-            Shipment(env),
+        self._supervisor = Supervisor(
+            PackedSpec(env),
             seed,
             address,
             restarts,
             seconds("placement_timeout", placement_timeout),
             seconds("close_timeout", pool.get("close_timeout", CLOSE_TIMEOUT)),
         )
-        self._remotes = self._fleet.remotes
-        self._finalizer = weakref.finalize(self, self._fleet.close)
+        self._actors = self._supervisor.actors
+        self._finalizer = weakref.finalize(self, self._supervisor.close)
         try:
             with self._session() as check:
-                self._fleet.hire(actors, cpus, dict(actor_options or {}))
-                self._fleet.start(check)
+                self._supervisor.create(actors, cpus, dict(actor_options or {}))
+                self._supervisor.start(check)
         except BaseException:
             self._finalizer()
             raise
@@ -110,7 +110,7 @@ class Collector:
         if total is None:
             request = {"steps": count("steps", steps)}
         else:
-            request = {"total": -(-count("total", total) // len(self._remotes))}
+            request = {"total": -(-count("total", total) // len(self._actors))}
         if self._finished is None:
             if request != self._request:
                 self._need_no_calls("an earlier collect() of another size")
@@ -118,24 +118,24 @@ class Collector:
                 self._request = request
                 for _ in self._gather(check, "collect", lambda _: request, self._lag + 1):
                     pass
-                self._finished = merge.rollouts([r.calls[0].value for r in self._remotes])
-                for remote in self._remotes:
-                    remote.calls.popleft()
+                self._finished = merge.rollouts([r.calls[0].value for r in self._actors])
+                for actor in self._actors:
+                    actor.calls.popleft()
         finished, self._finished = self._finished, None
         return finished
 
     def flush(self) -> Any:
         """Stop the actors, and return every row that has not been returned or lost."""
         with self._session() as check:
-            if not self._fleet.closed:
-                self._fleet.flush(check)
+            if not self._supervisor.closed:
+                self._supervisor.flush(check)
             parts = [self._finished] if self._finished is not None else []
             parts += self._values()
             self._finished = merge.rollouts(
                 parts or [merge.no_rows(self.observation_space, self.action_space)]
             )
-            for remote in self._remotes:
-                remote.calls.clear()
+            for actor in self._actors:
+                actor.calls.clear()
         finished, self._finished = self._finished, None
         return finished
 
@@ -150,8 +150,8 @@ class Collector:
         Seeds(seed, range(self.num_envs))  # refuses a bad one before any actor starts
         self._need_no_calls("an earlier collect()")
 
-        def arguments(remote: Remote) -> dict[str, Any]:
-            ids = remote.env_ids
+        def arguments(actor: ActorHandle) -> dict[str, Any]:
+            ids = actor.env_ids
             listed = isinstance(seed, list | tuple | range | np.ndarray)
             return {
                 "episodes": sum(share + (env_id < extra) for env_id in ids),
@@ -160,7 +160,7 @@ class Collector:
 
         def report() -> None:
             if watch is not None:
-                self._fleet.ask_progress()
+                self._supervisor.ask_progress()
                 if so_far := self._values():
                     watch(merge.episodes(so_far))
 
@@ -176,9 +176,9 @@ class Collector:
                 report()
                 raise
             finally:
-                for remote in self._remotes:
-                    remote.halt()
-                    remote.calls.clear()
+                for actor in self._actors:
+                    actor.halt()
+                    actor.calls.clear()
 
     # The policy
 
@@ -231,20 +231,20 @@ class Collector:
 
     @property
     def num_envs(self) -> int:
-        return sum(len(remote.env_ids) for remote in self._remotes)
+        return sum(len(actor.env_ids) for actor in self._actors)
 
     @property
     def observation_space(self) -> Any:
-        return merge.spaces([remote.spaces[0] for remote in self._remotes])
+        return merge.spaces([actor.spaces[0] for actor in self._actors])
 
     @property
     def action_space(self) -> Any:
-        return merge.spaces([remote.spaces[1] for remote in self._remotes])
+        return merge.spaces([actor.spaces[1] for actor in self._actors])
 
     def stats(self) -> dict[str, Any]:
         """Those of `Pool`, as of each actor's last reply: counts are summed, times averaged."""
-        stats = merge.stats([remote.stats for remote in self._remotes])
-        return stats | {"restarts": stats["restarts"] + self._fleet.restarts}
+        stats = merge.stats([actor.stats for actor in self._actors])
+        return stats | {"restarts": stats["restarts"] + self._supervisor.restarts}
 
     def close(self) -> None:
         """Close every env and end the actors, in bounded time. Raises what an env's close() did.
@@ -264,19 +264,19 @@ class Collector:
             self._finalizer()  # an error in closing must not hide the first
 
     def _gather(
-        self, check: Check, method: str, arguments: Callable[[Remote], Any], depth: int
+        self, check: Check, method: str, arguments: Callable[[ActorHandle], Any], depth: int
     ) -> Iterator[None]:
         """Keep `depth` calls under way in each actor, until the oldest of each is back."""
         while True:
-            self._fleet.start(check)
-            for remote in self._remotes:
-                while len(remote.calls) < depth:
-                    remote.submit(self._version, method, arguments(remote))
-            oldest = {r: r.calls[0] for r in self._remotes if r.calls[0].pending}
+            self._supervisor.start(check)
+            for actor in self._actors:
+                while len(actor.calls) < depth:
+                    actor.submit(self._version, method, arguments(actor))
+            oldest = {r: r.calls[0] for r in self._actors if r.calls[0].pending}
             if not oldest:
                 return
-            for remote in self._fleet.ready(oldest, check):
-                self._fleet.receive(remote, oldest[remote])
+            for actor in self._supervisor.ready(oldest, check):
+                self._supervisor.receive(actor, oldest[actor])
             yield
 
     @contextmanager
@@ -291,18 +291,18 @@ class Collector:
             yield check
 
     def _values(self) -> list[Any]:
-        return [c.value for r in self._remotes for c in r.calls if c.value is not None]
+        return [c.value for r in self._actors for c in r.calls if c.value is not None]
 
     @property
     def _has_roles(self) -> bool:
-        return isinstance(self._remotes[0].spaces[0], dict)
+        return isinstance(self._actors[0].spaces[0], dict)
 
     def _need_open(self) -> None:
-        if self._fleet.closed:
+        if self._supervisor.closed:
             raise UsageError("the collector is closed")
 
     def _need_no_calls(self, whose: str) -> None:
-        if self._fleet.refusal is not None:
-            raise self._fleet.refusal
-        if self._finished is not None or any(remote.calls for remote in self._remotes):
+        if self._supervisor.refusal is not None:
+            raise self._supervisor.refusal
+        if self._finished is not None or any(actor.calls for actor in self._actors):
             raise UsageError(f"the actors still hold rows of {whose}: flush() them first")

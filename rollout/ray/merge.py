@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rollout import tree
-from rollout.batch import Infos
-from rollout.spaces import layout_of
-from rollout.transitions import Episodes, Rollout, Tails, concat
+from rollout import _tree as tree
+from rollout._codec.spaces import layout_of
+from rollout._data.batch import Infos
+from rollout._data.transitions import Episodes, Rollout, Tails, concat
 
 _COUNTS = ("batches", "rows", "restarts", "recycles")
 _TIMES = ("waiting_seconds", "caller_seconds")
@@ -40,7 +40,7 @@ def no_rows(observation_space: Any, action_space: Any) -> Any:
         infos={},
         ends=(
             Tails(obs, None, Infos([]), tree.objects([])),
-            Episodes(ids, ids, ids, reals, ids, flags, Infos([])),
+            Episodes.empty(),
         ),
     )
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rollout.seeds import seed_generators
+from rollout._protocol.seeds import seed_generators
 
 # Their globals hold none of the user's generators, and lead to most of the process.
 _LIBRARIES = sys.stdlib_module_names | {"gymnasium", "numpy", "ray", "rollout", "torch"}

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from rollout.cpus import usable_cpus
+from rollout._os.cpus import usable_cpus
 from rollout.runs.config import Config
 
 _BUSY = 0.7  # the share of time from which a part counts as the limit

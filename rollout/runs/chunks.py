@@ -5,8 +5,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from rollout import tree
-from rollout.tree import Ragged
+from rollout import _tree as tree
+from rollout._tree import Ragged
 
 AIM_BYTES = 8 << 20  # larger chunks are no faster
 MOST_BYTES = 128 << 20

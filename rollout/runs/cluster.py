@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any
 
-from rollout.pool import Pool
+from rollout._pool.pool import Pool
+from rollout._pool.settings import DefaultWorkers
 from rollout.ray import Collector
 from rollout.ray.noise import reseed
-from rollout.ray.recipe import Launch, Recipe
+from rollout.ray.spec import ActorSpec, Launch
 from rollout.runs.config import ClusterTable, Config, RunSeed
-from rollout.settings import DefaultWorkers
 
 
 def build_cluster(config: Config, cluster: ClusterTable, seed: RunSeed) -> Collector:
@@ -16,7 +16,7 @@ def build_cluster(config: Config, cluster: ClusterTable, seed: RunSeed) -> Colle
     keys = "on_failure", "max_restarts", "close_timeout"
     failures = {key: getattr(config.pool, key) for key in keys}
     return Collector(
-        Recipe(build_pool, partial(_policy, config), config.build_collector),
+        ActorSpec(build_pool, partial(_policy, config), config.build_collector),
         policy=None,
         actors=cluster.actors,
         cpus_per_actor=cluster.cpus_per_actor,

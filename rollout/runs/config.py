@@ -10,14 +10,14 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from rollout.collector import Collector
+from rollout._collect.collector import Collector
+from rollout._pool.pool import Pool
+from rollout._pool.settings import MAX_ENVS, MAX_WORKERS, StartMethod
+from rollout._protocol.seeds import seed_generators
 from rollout.errors import ConfigError
-from rollout.pool import Pool
 from rollout.runs import tables
 from rollout.runs.factories import Named, make_env, search_first
 from rollout.runs.tables import Table
-from rollout.seeds import seed_generators
-from rollout.settings import MAX_ENVS, MAX_WORKERS, StartMethod
 
 RunSeed = int | np.random.SeedSequence | None
 

@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
-from rollout.columns import form
+from rollout._data.columns import form
+from rollout._data.transitions import concat
 from rollout.runs.chunks import AIM_BYTES, by_role, bytes_of, rows_of
 from rollout.runs.config import Config
-from rollout.transitions import concat
 
 _SMALL_BYTES = 1 << 20
 _HOLD_SECONDS = 0.25

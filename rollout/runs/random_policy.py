@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rollout import tree
-from rollout._random import derive, integers, reals
-from rollout.batch import Batch
+from rollout import _tree as tree
+from rollout._codec.spaces import integer_range, layout_of
+from rollout._collect.policy_runner import Policy
+from rollout._data.batch import Batch
+from rollout._pool.pool import Pool
+from rollout._tree import Ragged
 from rollout.drivers.entity_rows import is_entity_space, random_actions
 from rollout.errors import ConfigError
-from rollout.player import Policy
-from rollout.pool import Pool
-from rollout.spaces import integer_range, layout_of
-from rollout.tree import Ragged
+from rollout.runs.hashed_random import derive, integers, reals
 
 Sampler = Callable[[np.ndarray], Any]  # from a key per row to a batch of values
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from rollout._os.interrupts import Deferral
 from rollout.errors import AbsentInfo, ConfigError, RolloutError
-from rollout.interrupts import Deferral
 from rollout.runs.chunks import Chunks, by_role, rows_of
 from rollout.runs.config import Config, RunSeed
 from rollout.runs.output import Output
 from rollout.runs.signals import exit_on_sigterm, letting_through
-from rollout.runs.summary import Status, Summary, Tally
+from rollout.runs.summary import Status, Summary, Totals
 
 REFRESH_SECONDS = 0.5
 PATIENCE_SECONDS = 3.0  # for the steps in flight, once a run has been stopped
@@ -45,7 +45,7 @@ class _Run:
         if output.run_number:
             self._seed = np.random.SeedSequence(seed, spawn_key=[output.run_number])
         self._wanted = (config.collect.total_steps or 0) - output.rows
-        self._tally = Tally(config, seed, output.rows)
+        self._totals = Totals(config, seed, output.rows)
         self._report_at = 0.0
 
     def perform(self) -> Summary:
@@ -61,7 +61,7 @@ class _Run:
                         self._evaluate(signals)
                     else:
                         self._collect(signals)
-                self._tally.read(self._pool, self._output.seconds)
+                self._totals.read(self._pool, self._output.seconds)
             except BaseException as error:
                 self._report("failed" if isinstance(error, Exception) else "interrupted")
                 raise
@@ -69,7 +69,7 @@ class _Run:
 
     def _evaluate(self, signals: Deferral) -> None:
         def note(so_far: Any) -> None:
-            self._tally.set_evaluation(so_far)
+            self._totals.set_evaluation(so_far)
             self._tick()
 
         with letting_through(signals):
@@ -78,7 +78,7 @@ class _Run:
     def _collect(self, signals: Deferral) -> None:
         cluster = self._config.cluster
         chunks = Chunks(REFRESH_SECONDS, self._config.ordered, cluster.actors if cluster else 1)
-        while (missing := self._wanted - self._tally.steps) > 0:
+        while (missing := self._wanted - self._totals.steps) > 0:
             steps = min(chunks.steps, math.ceil(missing / chunks.rows_per_step))
             began = time.monotonic()
             try:
@@ -112,17 +112,17 @@ class _Run:
 
     def _store(self, data: Any) -> None:
         self._output.add(data, self._pool.observation_space, self._pool.action_space)
-        self._tally.add_rollout(data)
+        self._totals.add_rollout(data)
 
     def _tick(self) -> None:
         # A little early, so that a chunk which is just short of its time still reports.
         if time.monotonic() >= self._report_at:
             self._report_at = time.monotonic() + 0.7 * REFRESH_SECONDS
-            self._tally.read(self._pool, self._output.seconds)
+            self._totals.read(self._pool, self._output.seconds)
             self._report("running")
 
     def _report(self, status: Status) -> Summary:
-        summary = self._tally.summary(status, self._output.rows)
+        summary = self._totals.summary(status, self._output.rows)
         self._watch(summary)
         return summary
 

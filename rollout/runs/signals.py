@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rollout.interrupts import Deferral
+from rollout._os.interrupts import Deferral
 
 
 @contextmanager

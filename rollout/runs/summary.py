@@ -1,4 +1,4 @@
-"""`Summary`: how a run stands, and the tally behind it."""
+"""`Summary`: how a run stands, and the totals behind it."""
 
 import time
 from collections import defaultdict, deque
@@ -7,10 +7,10 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
+from rollout._data.transitions import Episodes
 from rollout.runs.bottleneck import Load, bottleneck
 from rollout.runs.chunks import by_role
 from rollout.runs.config import Config
-from rollout.transitions import Episodes
 
 RECENT_EPISODES = 100
 _RECENT_REPORTS = 6
@@ -42,7 +42,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     output: str | None
 
 
-class Tally:
+class Totals:
     """Counts what a run collects, in constant memory."""
 
     def __init__(self, config: Config, seed: int, earlier_steps: int = 0) -> None:

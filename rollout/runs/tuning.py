@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rollout.collector import Collector
-from rollout.cpus import usable_cpus
+from rollout._collect.collector import Collector
+from rollout._os.cpus import usable_cpus
 from rollout.runs.chunks import Chunks, rows_of
 from rollout.runs.config import Config, PoolTable
 

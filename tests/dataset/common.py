@@ -6,9 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rollout import Episodes, Ragged, Rollout
-from rollout.batch import Infos
+from rollout._data.batch import Infos
+from rollout._data.transitions import Tails
 from rollout.dataset import Writer
-from rollout.transitions import Tails
 
 SPACES = spaces.Box(0, 255, (2,), np.uint8), spaces.Discrete(3)
 

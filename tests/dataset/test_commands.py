@@ -9,7 +9,7 @@ from gymnasium.wrappers import TimeLimit
 from PIL import Image
 
 import rollout
-from rollout import tree
+from rollout import _tree as tree
 from rollout.cli.export import export
 from rollout.cli.inspect import inspect
 from rollout.cli.plot import binned

@@ -24,9 +24,9 @@ from hypothesis import strategies as st
 from tensordict import TensorDict
 
 import rollout
-from rollout import tree
-from rollout.batch import Infos
-from rollout.containers import restored
+from rollout import _tree as tree
+from rollout._data.batch import Infos
+from rollout._data.containers import restored
 from rollout.dataset import DatasetError, DatasetWarning, StandIn, values
 from tests.dataset.common import assert_same, numbered, store
 

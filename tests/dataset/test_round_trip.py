@@ -18,11 +18,13 @@ from hypothesis.extra import numpy as arrays
 from mpe2 import simple_adversary_v3
 
 import rollout
-from rollout import Episodes, Ragged, Rollout, codecs, tree
-from rollout.batch import Infos
+from rollout import Episodes, Ragged, Rollout
+from rollout import _tree as tree
+from rollout._codec import codecs
+from rollout._data.batch import Infos
+from rollout._data.transitions import Tails
 from rollout.dataset import DatasetError, DatasetWarning, StandIn, Writer
 from rollout.dataset import store as storing
-from rollout.transitions import Tails
 from tests.dataset.common import SPACES, assert_same, numbered, store
 from tests.envs import Echo, Noisy
 

@@ -16,7 +16,8 @@ import pytest
 from gymnasium import spaces
 
 import rollout
-from rollout import Ragged, tree
+from rollout import Ragged
+from rollout import _tree as tree
 from rollout.cli import main
 from rollout.dataset import DatasetError, StandIn, Writer, manifest
 from tests.dataset.common import assert_same

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import rollout
-from rollout import watch
+from rollout._pool import watchdog
 from tests.failures import envs
 from tests.failures.envs import Fault, Tracer, wait_for
 from tests.failures.helpers import failure, pids, policy, run, script
@@ -25,11 +25,11 @@ def hanging(hang, phase="step", marker=None, **options):
 
 @pytest.mark.parametrize("hang", [envs.hang_in_python, envs.hang_in_c])
 def test_a_hang_gives_one_warning_with_the_env_and_its_stack(hang, monkeypatch, tmp_path):
-    assert watch.STALL_SECONDS == 60
+    assert watchdog.STALL_SECONDS == 60
     with hanging(hang, marker=tmp_path / "stuck") as pool:
         run(pool, 1)
         wait_for((tmp_path / "stuck").exists)
-        monkeypatch.setattr(watch, "STALL_SECONDS", 0.3)
+        monkeypatch.setattr(watchdog, "STALL_SECONDS", 0.3)
         with pytest.warns(rollout.StallWarning) as caught:
             while not caught:
                 pool.recv(0.1, wait_all=True)
@@ -42,7 +42,7 @@ def test_a_hang_gives_one_warning_with_the_env_and_its_stack(hang, monkeypatch, 
 
 
 def test_a_slow_build_warns_and_does_not_time_out(monkeypatch):
-    monkeypatch.setattr(watch, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(watchdog, "STALL_SECONDS", 0.5)
     with pytest.warns(rollout.StallWarning) as caught:
         hanging(partial(time.sleep, 1.5), "build", step_timeout=0.2).close()
     assert "in build of env 1" in str(caught[-1].message)
@@ -78,7 +78,7 @@ def test_step_timeout_is_for_one_step_not_for_a_workers_round():
 
 def test_nothing_times_out_or_burns_cpu_while_the_learner_trains(monkeypatch):
     with rollout.Pool(partial(Tracer, delay=0.15), 1, step_timeout=1) as pool:
-        monkeypatch.setattr(watch, "STALL_SECONDS", 1)
+        monkeypatch.setattr(watchdog, "STALL_SECONDS", 1)
         run(pool, 1)
         batch = pool.recv()  # the watch has seen the worker in this step
         worker = psutil.Process(pids(pool)[0])

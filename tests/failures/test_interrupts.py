@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 import rollout
-from rollout.cpus import usable_cpus
-from rollout.interrupts import Deferral
+from rollout._os.cpus import usable_cpus
+from rollout._os.interrupts import Deferral
 from tests.failures import envs
 from tests.failures.envs import Fault, Tracer, wait_for
 from tests.failures.helpers import (

@@ -170,7 +170,7 @@ def test_descriptors_grow_with_workers_not_envs():
 def test_running_out_of_descriptors_is_an_error_that_leaks_none():
     source = """
         import itertools, resource, psutil, rollout
-        from rollout.cpus import usable_cpus
+        from rollout._os.cpus import usable_cpus
         from tests.failures.envs import Tracer
         rollout.Pool(Tracer, 1, num_workers=0).close()
         me, most = psutil.Process(), resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rollout
-from rollout.cpus import usable_cpus
+from rollout._os.cpus import usable_cpus
 from tests.failures.envs import Tracer
 from tests.failures.helpers import failure, output_of, run
 

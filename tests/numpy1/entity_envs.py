@@ -24,8 +24,8 @@ from entity_gym.env.vec_env import batch_obs
 from entity_gym.examples import ENV_REGISTRY, Count, MineSweeper, MultiSnake
 from ragged_buffer import RaggedBufferI64
 
+from rollout._tree import Ragged
 from rollout.drivers.entity_gym import random_actions
-from rollout.tree import Ragged
 
 EXAMPLES = ENV_REGISTRY | {
     "MineSweeper-cannon": partial(MineSweeper, orbital_cannon=True, cooldown_period=0),

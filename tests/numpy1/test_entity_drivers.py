@@ -13,9 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollout
-from rollout import Ragged, codecs
+from rollout import Ragged
+from rollout._codec import codecs
+from rollout._tree import take
 from rollout.drivers.entity_gym import is_entity_space, random_actions, seeded_host
-from rollout.tree import take
 from tests.numpy1.entity_envs import (
     EXAMPLES,
     Mortal,

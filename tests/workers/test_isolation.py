@@ -10,8 +10,8 @@ import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import rollout
+from rollout._os.cpus import usable_cpus
 from rollout.adapters.gymnasium import VectorEnv
-from rollout.cpus import usable_cpus
 from tests.failures.envs import Tracer
 from tests.failures.helpers import output_of
 
@@ -111,7 +111,7 @@ def test_the_drop_ins_honour_their_start_method(context, forks, monkeypatch):
 
 BALLS = """
     import os, sys, numpy as np, rollout
-    from rollout.cpus import usable_cpus
+    from rollout._os.cpus import usable_cpus
     from tests.failures.envs import Tracer
     import pybullet
     def connect():

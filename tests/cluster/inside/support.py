@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 import rollout
-from rollout import tree
+from rollout import _tree as tree
 
 NODE = {"num_cpus": 1, "object_store_memory": 100 * 2**20}
 COLUMNS = ("obs", "action", "reward", "terminated", "truncated", "env_id", "agent", "t", "life")
@@ -28,7 +28,7 @@ def pool_workers():
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, OSError):
             inside = os.readlink(f"/proc/{process.pid}/ns/net") == ours
-            if inside and "rollout.worker_main" in " ".join(process.cmdline()):
+            if inside and "rollout._worker.main" in " ".join(process.cmdline()):
                 found.add(process.pid)
     return found
 

@@ -14,7 +14,7 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 import rollout
 import rollout.ray
-from rollout import tree
+from rollout import _tree as tree
 from rollout.torch import Policy
 from tests.cluster.inside.support import (
     EPISODE_COLUMNS,

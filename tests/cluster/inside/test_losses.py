@@ -11,7 +11,7 @@ import pytest
 
 import rollout
 import rollout.ray
-from rollout.ray import fleet
+from rollout.ray import supervisor
 from rollout.runs import runner
 from tests.cluster.inside.support import NODE, Trap, assert_sound, by_step, eventually, pool_workers
 from tests.envs import Noisy, Scripted
@@ -196,8 +196,8 @@ def test_stopping_a_run_stores_the_rows_of_an_actor_whose_env_hangs(tmp_path, mo
 
 
 def test_an_env_that_is_slow_to_close_is_waited_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(fleet, "_CLOSE_SECONDS", 0.3)
-    monkeypatch.setattr(fleet, "_LEAVE_SECONDS", 1.5)
+    monkeypatch.setattr(supervisor, "_CLOSE_SECONDS", 0.3)
+    monkeypatch.setattr(supervisor, "_LEAVE_SECONDS", 1.5)
     save = Fault(lambda: time.sleep(2.5) or (tmp_path / "saved").touch(), "close")
     rollout.ray.Collector(partial(Tracer, save), by_step, actors=1).close()
     assert (tmp_path / "saved").exists()

@@ -8,14 +8,14 @@ import ray
 
 import rollout
 import rollout.ray
-from rollout.ray import fleet
+from rollout.ray import supervisor
 from tests.cluster.inside.support import by_step, eventually
 from tests.envs import Noisy
 
 
 def test_close_returns_though_the_head_has_stopped_answering(nodes, monkeypatch):
-    monkeypatch.setattr(fleet, "_CLOSE_SECONDS", 0.5)
-    monkeypatch.setattr(fleet, "_LEAVE_SECONDS", 0.5)
+    monkeypatch.setattr(supervisor, "_CLOSE_SECONDS", 0.5)
+    monkeypatch.setattr(supervisor, "_LEAVE_SECONDS", 0.5)
     head = psutil.Process(nodes.head_node.all_processes["gcs_server"][0].process.pid)
     before = set(threading.enumerate())
     collector = rollout.ray.Collector(Noisy, by_step, actors=1, address=nodes.address)

@@ -1,0 +1,269 @@
+"""`Collector`: runs a policy on a pool, and stores what happens."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rollout._collect.evaluation import Evaluation
+from rollout._collect.policy_runner import Policy, PolicyRunner
+from rollout._data.batch import Batch, key_defaults
+from rollout._os.interrupts import Deferral
+from rollout._pool.arguments import count, policies
+from rollout._pool.pool import Pool
+from rollout._protocol.seeds import Seed
+from rollout.errors import CorruptRecord, UsageError
+
+_NO_HORIZON = 2**63 - 1
+_HEED_SECONDS = 0.1
+
+
+class Collector:
+    """Envs advance at their own pace inside a call, and nothing is in flight when it returns.
+
+    Args:
+        pool: It must have `autoreset`.
+        policy: `policy(batch)` returns actions or an `Act`. With roles, a dict of policies.
+        info_keys: Keys of each step's info to store, or a dict from keys to their defaults.
+        record: With roles, those to store and count. By default all.
+
+    Attributes:
+        heed: Called before each batch and while waiting. If it raises, the call stops as on Ctrl-C.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        policy: Policy | Mapping[str, Policy],
+        *,
+        info_keys: Iterable[str] | Mapping[str, Any] = (),
+        record: Iterable[str] | None = None,
+    ) -> None:
+        if isinstance(record, str):
+            raise TypeError("expected record to be a list of roles, found a str")
+        if not pool.core.settings.autoreset:
+            raise UsageError("a Collector needs a pool with autoreset=True")
+        self.pool = pool
+        self._core, self._scheduler = pool.core, pool.core.scheduler
+        self.policy = policy
+        self.heed: Callable[[], object] = lambda: None
+        self._record = None if record is None else list(record)
+        if self._record is not None and not (
+            self._record and set(self._record) <= set(self._policies)
+        ):
+            roles = [role for role in self._policies if role is not None]
+            raise ValueError(f"expected record to name some of the roles {roles}, found {record}")
+        self._info_keys = key_defaults(info_keys)
+        self._runners: list[PolicyRunner] = []  # by the number of the role
+        self._recording = False  # a call is unfinished
+        self._expected_steps = 0
+        self._lost = 0  # rows that got an action, and will get no outcome
+        self._finished: Any = None  # a result that Ctrl-C kept from being returned
+
+    @property
+    def policy(self) -> Any:
+        return self._policies.get(None, self._policies)
+
+    @policy.setter
+    def policy(self, policy: Any) -> None:
+        self._policies: Mapping[Any, Policy] = policies(policy, self._scheduler.roles is not None)
+
+    def collect(self, *, steps: int | None = None, total: int | None = None) -> Any:
+        """A `Rollout` of `steps` steps of every env, or of at least `total` rows from the fastest.
+
+        If it is interrupted, it keeps its rows: `flush` returns them, and `collect` goes on.
+        """
+        if (steps is None) == (total is None):
+            raise TypeError("expected either steps or total")
+        horizon = _NO_HORIZON if steps is None else count("steps", steps)
+        rows = None if total is None else count("total", total)
+        if rows and not any(map(self._records, self._core.roles)):
+            raise UsageError(f"no agent has any of the roles {self._record}, so none would count")
+        if self._finished is None:
+            with self._session() as deferral:
+                self._collect(deferral, horizon, rows)
+        finished, self._finished = self._finished, None
+        return finished
+
+    def flush(self) -> Any:
+        """The rows of an interrupted call, with the steps in flight unless the pool has failed."""
+        if self._finished is None and self._scheduler.refusal is not None:
+            self._finish()
+        elif self._finished is None:
+            with self._session() as deferral:
+                self._settle(deferral)
+                self._finish()
+        finished, self._finished = self._finished, None
+        return finished
+
+    def evaluate(
+        self, episodes: int, seed: Seed = None, *, watch: Callable[[Any], object] | None = None
+    ) -> Any:
+        """`Episodes` for that many whole env episodes. Every env is reset before and after.
+
+        `watch` is given the result so far twice a second, and once more if the call is interrupted.
+        """
+        episodes = count("episodes", episodes)
+        if self._finished is not None or self._count("opened"):
+            raise UsageError("an interrupted collect() still holds rows: flush() them first")
+        self._stop_recording()
+        with self._session() as deferral:
+            self._need_envs()
+            self.pool.reset(seed=seed)
+            evaluation = Evaluation(self._scheduler.envs, episodes)
+            try:
+                self._evaluate(deferral, evaluation, watch)
+            except BaseException:
+                if watch is not None:
+                    watch(self._episodes(evaluation))
+                raise
+            finally:
+                evaluation.release()
+                if self._scheduler.refusal is None:
+                    self._reset_for_training(seed)
+            self._settle(deferral)
+        return self._episodes(evaluation)
+
+    def _skip_evaluation(self, seed: Seed) -> None:
+        """Leave the envs as `evaluate` leaves those that get none of its episodes."""
+        self.pool.reset(seed=seed)
+        self._reset_for_training(seed)
+
+    def _reset_for_training(self, evaluation_seed: Seed) -> None:
+        """Generators that an evaluation has seeded would give the same episodes after each one."""
+        seeds = self._core.settings.seeds
+        self.pool.reset(seed=None if evaluation_seed is None else seeds.spawn())
+
+    def _evaluate(self, deferral: Deferral, evaluation: Evaluation, watch: Any) -> None:
+        self._settle(deferral)
+        self._scheduler.horizon = _NO_HORIZON
+        batches, shown_at = self._core.waiting(), time.monotonic()
+        while self._act(batches, deferral) or self._scheduler.in_flight:
+            batches = self._receive(deferral)
+            if evaluation.add(dict(zip(self._core.roles, batches, strict=False))):
+                batches = self._core.waiting()
+            if watch is not None and time.monotonic() - shown_at > 0.5:
+                watch(self._episodes(evaluation))
+                shown_at = time.monotonic()
+
+    def _episodes(self, evaluation: Evaluation) -> Any:
+        roles = filter(self._records, self._core.roles)
+        return self._core.by_role({role: evaluation.episodes(role) for role in roles})
+
+    def _collect(self, deferral: Deferral, horizon: int, rows: int | None) -> None:
+        scheduler = self._scheduler
+        self._need_envs()
+        if not self._recording:
+            self._settle(deferral)
+            scheduler.restart_clocks()
+            self._recording = True
+            self._expected_steps = 2 + rows // self._count_living() if rows else horizon
+        elif scheduler.unstarted:
+            self._settle(deferral)
+        while True:
+            scheduler.horizon = horizon
+            batches = self._core.waiting()
+            while self._act(batches, deferral) or scheduler.in_flight:
+                if rows and self._count("opened") - self._lost >= rows:
+                    break
+                batches = self._receive(deferral)
+            self._settle(deferral)
+            if not rows or self._count("settled") >= rows:  # else a restart has lost some
+                return self._finish()
+
+    @contextmanager
+    def _session(self) -> Iterator[Deferral]:
+        """Have the pool alone, with Ctrl-C held back."""
+        with Deferral() as deferral, self._core.exclusive():
+            try:
+                yield deferral
+            except CorruptRecord:
+                self._stop_recording()  # the columns may be half filled, or hold the damage
+                raise
+            finally:
+                self._scheduler.horizon = _NO_HORIZON
+
+    def _settle(self, deferral: Deferral) -> None:
+        """Take in all that is in flight, and act on none of it."""
+        self._scheduler.horizon = 0
+        self._core.env_table.start()
+        while self._scheduler.in_flight:
+            self._receive(deferral)
+        self._lost = self._count("opened") - self._count("settled")
+
+    def _receive(self, deferral: Deferral) -> list[Batch]:
+        def heed() -> None:
+            deferral.check()
+            self.heed()
+
+        heed()
+        self._core.gather(False, _HEED_SECONDS, heed)
+        batches = self._core.deliver(self._scheduler.peek())
+        trouble = None
+        for number, runner in enumerate(self._runners):
+            if runner.recorder is not None:
+                trouble = runner.recorder.add_outcomes(batches[number]) or trouble
+        if trouble:
+            raise trouble
+        return batches
+
+    def _act(self, batches: list[Batch], deferral: Deferral) -> bool:
+        """Answer the batches, if they have rows. Nothing is kept unless the actions were sent."""
+        decided = []
+        checked: list[Any] = [None] * len(batches)
+        for number, batch in enumerate(batches):
+            if not (rows := len(batch._rows)):
+                continue
+            runner = self._runner(number)
+            policy = runner.policy_in(self._policies)
+            if self._recording and runner.recorder is None and self._records(runner.role):
+                runner.record(self._info_keys, rows, self._expected_steps)
+            act = runner.decide(policy, batch, deferral)
+            checked[number] = act.action, rows
+            decided.append((runner, batch, act))
+        if decided:
+            # Again, since a policy may have called waiting().
+            self._scheduler.delivered = batches[0]._delivery  # type: ignore[assignment]
+            self._scheduler.send_checked(checked)
+            for runner, batch, act in decided:
+                runner.keep(batch, act)
+        return bool(decided)
+
+    def _finish(self) -> None:
+        rollouts = {}
+        try:
+            for number, living in enumerate(self._scheduler.peek_living().acting):
+                runner = self._runner(number)
+                if self._records(runner.role):
+                    recorder = runner.recorder or runner.record(self._info_keys, 0, 0)
+                    rollouts[runner.role] = recorder.finish(
+                        living, self._core.settings.seeds.origin
+                    )
+        finally:
+            self._stop_recording()
+        self._finished = self._core.by_role(rollouts)
+
+    def _stop_recording(self) -> None:
+        self._recording = False
+        for runner in self._runners:
+            runner.recorder = None
+
+    def _runner(self, number: int) -> PolicyRunner:
+        """Made when first needed, since any new life can bring a new role."""
+        while number >= (known := len(self._runners)):
+            layouts = self._scheduler.observations[known], self._scheduler.actions[known]
+            self._runners.append(PolicyRunner(self._core.roles[known], *layouts))
+        return self._runners[number]
+
+    def _records(self, role: Any) -> bool:
+        return self._record is None or role in self._record
+
+    def _count(self, what: str) -> int:
+        return sum(getattr(each.recorder.store, what) for each in self._runners if each.recorder)
+
+    def _count_living(self) -> int:
+        return max(1, sum(map(len, self._scheduler.peek_living().acting)))
+
+    def _need_envs(self) -> None:
+        if not self._scheduler.envs:
+            raise UsageError("the pool has no envs left")

@@ -1,0 +1,11 @@
+from typing import final
+
+import numpy as np
+
+from rollout._data.rows import Rows
+
+@final
+class StateIndex:
+    def __len__(self) -> int: ...
+    def find(self, rows: Rows) -> np.ndarray: ...
+    def claim(self, rows: Rows) -> np.ndarray: ...

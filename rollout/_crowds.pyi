@@ -1,9 +1,0 @@
-from typing import final
-
-from rollout._slots import Slot
-
-@final
-class AgentsSlot(Slot): ...
-
-@final
-class HostSlot(Slot): ...

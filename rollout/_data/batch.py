@@ -1,0 +1,194 @@
+"""What `Pool.recv` returns: who must act now, and what the earlier actions led to."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from rollout import _tree as tree
+from rollout._codec.values import dump, load, load_dicts, pick, place_of
+from rollout._data.metrics import Metric, merged
+from rollout._data.rows import Rows
+from rollout._data.table import OverRows, lazy
+from rollout.errors import AbsentInfo
+
+T = TypeVar("T", bound="Table")
+REQUIRED: Any = object()  # as a default: the key must be there
+
+
+class Tables(Protocol):
+    """What batches are made from: the rows of each role."""
+
+    @property
+    def acting(self) -> list[Rows]: ...
+    @property
+    def outcomes(self) -> list[Rows]: ...
+    @property
+    def has_cuts(self) -> bool: ...
+    def cut(self, role: int) -> Rows: ...
+
+
+def key_defaults(info_keys: Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
+    """Each key with its default; `REQUIRED` for those that are given as a list."""
+    if isinstance(info_keys, str):
+        raise TypeError("expected info_keys to be a list of names, found a str")
+    return dict(info_keys) if isinstance(info_keys, Mapping) else dict.fromkeys(info_keys, REQUIRED)
+
+
+def _column(name: str) -> "lazy[np.ndarray]":
+    return lazy(lambda table: table._rows.column(name))
+
+
+class Infos(Sequence[dict[str, Any]]):
+    """A dict per row. They stay encoded until asked for; `column` builds none of them."""
+
+    def __init__(self, blobs: list[bytes]) -> None:
+        self.blobs = blobs
+
+    @classmethod
+    def of(cls, infos: Iterable[dict[str, Any]]) -> "Infos":
+        return cls([dump(info) if info else b"" for info in infos])
+
+    @lazy
+    def _dicts(self) -> list[dict[str, Any]]:
+        return load_dicts(self.blobs)
+
+    def __len__(self) -> int:
+        return len(self.blobs)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._dicts[index]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return iter(self._dicts)
+
+    def __repr__(self) -> str:
+        return f"Infos({self._dicts!r})"
+
+    def take(self, rows: Any) -> "Infos":
+        return Infos([self.blobs[row] for row in tree.row_numbers(rows, len(self)).tolist()])
+
+    def values(self, key: str, default: Any = REQUIRED) -> list[Any]:
+        """One key's value in each row, exactly as the env gave it."""
+        values = pick(self.blobs, key, default)
+        if (row := place_of(REQUIRED, values)) >= 0:
+            raise AbsentInfo(f"the info of row {row} has no {key!r}; pass a default for it")
+        return values
+
+    def column(self, key: str, default: Any = REQUIRED) -> np.ndarray:
+        """The same as one array. It holds objects if the values are not numbers of one shape."""
+        values = self.values(key, default)
+        if np.isscalar(default) and default is not REQUIRED:
+            shape = next((v.shape for v in values if isinstance(v, np.ndarray)), ())
+            filler = np.full(shape, default) if shape else default
+            values = [filler if value is default else value for value in values]
+        return tree.column(values)
+
+
+class Table(OverRows):
+    """Columns that have a row each, built from the workers' records when first asked for."""
+
+    env_id = _column("env_id")
+    agent = _column("agent")
+    life = _column("life")
+    step = _column("step")
+
+    @classmethod
+    def of(cls: type[T], **columns: Any) -> T:
+        """A table of ready-made columns."""
+        table = cls.__new__(cls)
+        table._rows = range(len(columns["env_id"]))
+        vars(table).update(columns)
+        return table
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)} rows>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = dir(self) if isinstance(self._rows, Rows) else vars(self)
+        columns = {name: getattr(self, name) for name in names if name[0] != "_" and name != "of"}
+        return partial(self.of, **columns), ()
+
+    @lazy
+    def infos(self) -> Infos:
+        return Infos(self._rows.blobs("info"))
+
+    @lazy
+    def agent_ids(self) -> list[Any]:
+        """The env's own names for its agents; 0 where it has one."""
+        return [load(blob) if blob else 0 for blob in self._rows.blobs("name")]
+
+    def _probes(self) -> dict[int, Any]:
+        blobs = dict(
+            zip(self._rows.column("env_id").tolist(), self._rows.blobs("probe"), strict=True)
+        )
+        return {env_id: load(blob) for env_id, blob in blobs.items() if blob}
+
+
+class Outcomes(Table):
+    """What actions led to. `step` counts the steps of the life, this one included."""
+
+    terminated = _column("terminated")
+    truncated = _column("truncated")
+    episode_over = _column("episode_over")  # for the whole env, not just this agent
+    returns = _column("total")  # of the life so far
+
+    @lazy
+    def reward(self) -> np.ndarray:
+        return self._rows.rewards()
+
+    @lazy
+    def next_obs(self) -> Any:
+        """The true successor, also at an episode's end."""
+        return self._rows.observations()
+
+    @lazy
+    def probes(self) -> dict[int, Any]:
+        """By env id, the probe's result after the step and before any reset."""
+        return self._probes()
+
+
+class Cut(Table):
+    """Lives that a restart, reset or removal ended with no final step."""
+
+    @lazy
+    def obs(self) -> Any:
+        """The last observation of each."""
+        return self._rows.observations()
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return zip(self.env_id.tolist(), self.agent.tolist(), strict=True)
+
+
+class Batch(Table):
+    """The rows that must act now. Everything in it belongs to the caller."""
+
+    first = _column("first")
+    state: Any = None
+
+    def __init__(self, delivery: Tables, role: int) -> None:
+        self._delivery = delivery
+        self._role = role
+        self._rows = rows = delivery.acting[role]
+        self.obs = rows.observations()
+
+    @lazy
+    def outcomes(self) -> Outcomes:
+        return Outcomes(self._delivery.outcomes[self._role])
+
+    @lazy
+    def cut(self) -> Cut:
+        return Cut(self._delivery.cut(self._role))
+
+    @lazy
+    def probes(self) -> dict[int, Any]:
+        """By env id, the probe's latest result."""
+        return self.outcomes.probes | self._probes()
+
+    @lazy
+    def metrics(self) -> dict[str, Metric]:
+        """What the envs reported in `info["metrics"]`: numbers, or (count, sum, min, max)."""
+        # A row that is not first shares its info with its outcome.
+        infos = self.outcomes.infos.blobs + self.infos.take(self._rows.column("first")).blobs
+        return merged(pick(infos, "metrics", None))

@@ -1,0 +1,110 @@
+"""A table of rows that still lie in their records. Columns are built when asked for."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.string cimport memcpy
+
+from rollout._codec.buffer cimport Buffer
+from rollout._codec.layout cimport Column, Layout
+from rollout._protocol.record cimport EPISODE_OVER, TERMINATED, TRUNCATED, Item, Record
+from rollout._codec.values cimport load, new_array
+
+cnp.import_array()
+
+
+cdef enum Form:
+    WIDE, NARROW, REAL, BIT, ZERO
+
+
+cdef Item sample
+
+
+cdef size_t at(void* field) noexcept:
+    return <char*>field - <char*>&sample
+
+
+cdef dict columns = {
+    "env_id": (NARROW, at(&sample.env)),
+    "agent": (NARROW, at(&sample.agent)),
+    "agent_index": (NARROW, at(&sample.agent_index)),
+    "life": (WIDE, at(&sample.life)),
+    "step": (WIDE, at(&sample.step)),
+    "reward": (REAL, at(&sample.reward)),
+    "total": (REAL, at(&sample.total)),
+    "first": (ZERO, at(&sample.step)),
+    "terminated": (BIT, TERMINATED),
+    "truncated": (BIT, TRUNCATED),
+    "episode_over": (BIT, EPISODE_OVER),
+}
+cdef dict value_offsets = {
+    "info": at(&sample.info_at),
+    "name": at(&sample.name_at),
+    "probe": at(&sample.probe_at),
+}
+
+
+cdef Rows new_rows(Layout layout, Py_ssize_t expected):
+    cdef Rows rows = Rows.__new__(Rows)
+    rows.layout = layout
+    rows.records = []
+    if expected:
+        rows.grow(expected * sizeof(Row) + 1)
+    return rows
+
+
+@cython.final
+@cython.no_gc
+cdef class Rows(Buffer):
+    def __len__(self):
+        return self.count
+
+    cpdef observations(self):
+        cdef Column column = self.layout.column(self.count)
+        cdef Py_ssize_t index
+        for index in range(self.count):
+            read_observation(self.row(index), column)
+        return column.finish()
+
+    def column(self, str name):
+        cdef Form form
+        cdef size_t where
+        form, where = <tuple>columns[name]
+        cdef cnp.npy_intp index, count = self.count
+        cdef int number = cnp.NPY_DOUBLE if form == REAL else cnp.NPY_INT64
+        cdef cnp.ndarray array = new_array(1, &count, cnp.NPY_BOOL if form >= BIT else number)
+        cdef char* out = cnp.PyArray_BYTES(array)
+        cdef Item* item
+        for index in range(count):
+            item = self.row(index).item
+            if form == BIT:
+                out[index] = item.flags & where != 0
+            elif form == ZERO:
+                out[index] = (<int64_t*>(<char*>item + where))[0] == 0
+            elif form == NARROW:
+                (<int64_t*>out)[index] = (<int32_t*>(<char*>item + where))[0]
+            else:
+                memcpy(out + 8 * index, <char*>item + where, 8)
+        return array
+
+    def rewards(self):
+        """Floats, or objects if any reward is no number."""
+        cdef Py_ssize_t index
+        rewards = self.column("reward")
+        for index in range(self.count):
+            if self.row(index).item.reward_at:
+                rewards = rewards.astype(object, copy=False)
+                record = <Record>self.row(index).record
+                rewards[index] = load(record.blob(self.row(index).item.reward_at))
+        return rewards
+
+    def blobs(self, str name):
+        """Each row's info, name or probe, still encoded; empty where it has none."""
+        cdef size_t where = value_offsets[name]
+        cdef Py_ssize_t index
+        return [
+            (<Record>self.row(index).record).blob(
+                (<uint32_t*>(<char*>self.row(index).item + where))[0]
+            )
+            for index in range(self.count)
+        ]

@@ -1,0 +1,129 @@
+"""Keeps the observations that envs gave, out of reach of edits to a rollout's columns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rollout import _tree as tree
+from rollout._codec.values import dump
+from rollout._data.links import same_rows, tail_numbers
+from rollout._os.pages import copy_on_write, lend, unmap_pages, worth_mapping
+from rollout._tree import Ragged, Tree
+from rollout.errors import Misfit
+
+
+class Successors:
+    """Where the successor of each row is. It never changes.
+
+    Attributes:
+        obs: Holds the successors of the rows that have a next row.
+        place: For each row, where in `obs`; or -1 if its successor is a tail.
+        tail: For each row, the tail in which its life ends here.
+    """
+
+    def __init__(self, obs: Tree, place: np.ndarray, next_row: np.ndarray) -> None:
+        self.obs = obs
+        self.place = place.astype(np.int32)
+        self.tail = tail_numbers(np.ascontiguousarray(next_row, np.int64))
+
+    @classmethod
+    def among(cls, obs: Tree, next_row: np.ndarray) -> tuple[Tree, "Successors"]:
+        """For rows whose successor is `obs[next_row]`. The returned `obs` replaces the given."""
+        kept: list[Any] = []
+
+        def split(array: Any) -> Any:
+            in_ring, own = _twins(array)
+            kept.append(own)
+            return in_ring
+
+        in_ring, twins = tree.map_arrays(split, obs), iter(kept)
+        return in_ring, cls(tree.map_arrays(lambda _: next(twins), obs), next_row, next_row)
+
+    @classmethod
+    def listed(cls, obs: Tree, rows: np.ndarray, next_row: np.ndarray) -> "Successors":
+        """`obs` has the successors of `rows`, which are all those with a next row."""
+        place = np.full(len(next_row), -1)
+        place[rows] = np.arange(len(rows))
+        return cls(obs, place, next_row)
+
+    def of(self, rows: np.ndarray, tails: Tree) -> Tree:
+        """A copy of the successors of these rows, given the observations of the tails."""
+        place = self.place[rows]
+        last = place < 0
+        outer = self.tail[rows[last]]
+        if len(outer) == len(rows):
+            return tree.select(tails, outer)
+
+        def gather(own: Any, tails: Any) -> Any:
+            if isinstance(own, np.ndarray) and (own.dtype, own.shape[1:]) == _form(tails):
+                successors = own[place]
+                successors[last] = tails[outer]
+                return successors
+            both = tree.join([own[place[~last]], tails[outer]])
+            return both[np.argsort(np.argsort(last, kind="stable"))]
+
+        successors = tree.detached(tree.map_leaves(gather, self.obs, tails))
+        self._after_reading(len(rows))
+        return successors
+
+    def equal(self, rows: np.ndarray, tails: Tree, obs: Tree, at: np.ndarray) -> bool:
+        """Whether the successors of these rows are exactly `obs[at]`."""
+        place = self.place[rows]
+        last = place < 0
+        inner = _same(self.obs, place[~last], obs, at[~last])
+        self._after_reading(len(rows))
+        return inner and _same(tails, self.tail[rows[last]], obs, at[last])
+
+    def _after_reading(self, rows: int) -> None:
+        if 2 * rows >= len(self.place):  # it takes time by the size of the whole
+            tree.map_arrays(unmap_pages, self.obs)
+
+
+def _twins(array: Any) -> tuple[Any, Any]:
+    """One for the caller to edit and one to keep. If they are large, they share their pages."""
+    if not isinstance(array, np.ndarray):
+        return array, array  # a tensor in place of `obs`, which is never taken for a successor
+    if array.dtype.hasobject:
+        return array.copy(), tree.detached(array)
+    if not array.flags.writeable:  # as those in Ray's object store
+        return array, array
+    if not worth_mapping(array.nbytes):
+        return array.copy(), array.copy()
+    if (in_ring := lend(array)) is None:
+        with copy_on_write():
+            array = array.copy()
+        in_ring = lend(array)
+    return array.copy() if in_ring is None else in_ring, array
+
+
+def _form(array: np.ndarray) -> tuple[np.dtype, tuple[int, ...]]:
+    return array.dtype, array.shape[1:]
+
+
+def _same(left: Tree, left_rows: np.ndarray, right: Tree, right_rows: np.ndarray) -> bool:
+    if not len(left_rows):
+        return True
+    if isinstance(left, Mapping) and isinstance(right, Mapping) and list(left) == list(right):
+        return all(_same(left[key], left_rows, right[key], right_rows) for key in left)
+    if isinstance(left, tuple) and isinstance(right, tuple) and len(left) == len(right):
+        return all(_same(a, left_rows, b, right_rows) for a, b in zip(left, right, strict=True))
+    if isinstance(left, Ragged) and isinstance(right, Ragged):
+        left, right = left[left_rows], right[right_rows]
+        items = np.arange(left.offsets[-1])
+        alike = np.array_equal(left.offsets, right.offsets)
+        return alike and _same(left.values, items, right.values, items)
+    if not (isinstance(left, np.ndarray) and isinstance(right, np.ndarray)):
+        return False
+    if _form(left) != _form(right):
+        return False
+    if left.dtype.hasobject:
+        return all(map(_same_object, left[left_rows].flat, right[right_rows].flat))
+    return same_rows(left, left_rows.astype(np.int64), right, right_rows.astype(np.int64))
+
+
+def _same_object(left: Any, right: Any) -> bool:
+    try:
+        return left is right or dump(left) == dump(right)
+    except Misfit:
+        return False

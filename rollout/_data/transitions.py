@@ -1,0 +1,320 @@
+"""`Rollout`: one flat table of transitions, and how to select from it and join several."""
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from rollout import _tree as tree
+from rollout._data.batch import Batch
+from rollout._data.bootstrap import Bootstrap
+from rollout._data.containers import Containers
+from rollout._data.ends import Episodes, Tails, latest_state
+from rollout._data.successors import Successors
+from rollout._data.table import lazy
+from rollout._os.pages import copy_on_write
+from rollout._tree import Tree
+
+__all__ = ["Episodes", "Rollout", "Tails", "concat"]
+
+_BESIDE_OBS = (
+    *("action", "reward", "terminated", "truncated", "env_id", "agent", "t", "life", "step"),
+    *("extras", "infos"),
+)
+_STORED = ("obs", *_BESIDE_OBS[:-2], "next_row", *_BESIDE_OBS[-2:])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Rollout:
+    """Transitions, ordered by (`t`, `env_id`, `agent`); see docs/collector.md."""
+
+    obs: Any
+    action: Any
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    env_id: np.ndarray
+    agent: np.ndarray
+    t: np.ndarray
+    life: np.ndarray
+    step: np.ndarray
+    next_row: np.ndarray
+    extras: dict[str, Any]
+    infos: dict[str, np.ndarray]
+    ends: tuple[Tails, Episodes]
+    #: Equal for rollouts whose `t` counts from the same start.
+    clock: int = field(default_factory=lambda: uuid.uuid4().int)
+    #: Those of the policy's state.
+    containers: Containers = None
+    #: By default, what `obs[next_row]` is now.
+    successors: Successors = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.successors is None:
+            self.obs, self.successors = Successors.among(self.obs, self.next_row)
+        self._episode_numbers = self._match_episodes()
+
+    def __len__(self) -> int:
+        return len(self.next_row)
+
+    def __repr__(self) -> str:
+        return f"<Rollout of {len(self)} transitions>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        data = self._with_current_ends()
+        state = {name: getattr(data, name) for name in _STORED} | data._underivable()
+        containers = data.containers and cloudpickle.dumps(data.containers)  # of local classes too
+        return state | {"ends": data.ends, "clock": data.clock, "containers": containers}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        env_next_obs, next_obs = state.pop("env_next_obs", None), state.pop("next_obs", None)
+        if env_next_obs is not None:
+            linked = np.flatnonzero(state["next_row"] >= 0)
+            inner = tree.select(env_next_obs, linked)
+            state["successors"] = Successors.listed(inner, linked, state["next_row"])
+        if state.get("containers"):
+            state["containers"] = cloudpickle.loads(state["containers"])
+        Rollout.__init__(self, **state)
+        if next_obs is not None:
+            self.next_obs = next_obs
+
+    @property
+    def tails(self) -> Tails:
+        return self.ends[0]
+
+    @property
+    def episodes(self) -> Episodes:
+        return self.ends[1]
+
+    @property
+    def origin(self) -> np.ndarray:
+        """For each row, a number that names its pool."""
+        return self.tails.origin[self.successors.tail]
+
+    @lazy
+    def next_obs(self) -> Any:
+        return self._env_next_obs(np.arange(len(self)))
+
+    @lazy
+    def bootstrap_rows(self) -> np.ndarray:
+        """The rows that have no next row and did not terminate."""
+        return np.flatnonzero((self.next_row < 0) & np.logical_not(self.terminated))
+
+    @lazy
+    def bootstrap(self) -> Batch:
+        """The successors of `bootstrap_rows`, as a policy would get them."""
+        rows = self.bootstrap_rows
+        return Bootstrap.of_tails(
+            self._tails_of(rows),
+            self.containers,
+            tree.take(self.infos, rows),
+            env_id=self.env_id[rows],
+            agent=self.agent[rows],
+            life=self.life[rows],
+            step=self.step[rows] + 1,
+        )
+
+    def __getitem__(self, selection: Any) -> "Rollout":
+        """A copy of the rows that an index, slice, index array or mask selects, linked anew."""
+        rows = tree.row_numbers(selection, len(self))
+        next_row = _find(self.next_row[rows], rows)
+        last, linked = rows[next_row < 0], np.flatnonzero(next_row >= 0)
+        episodes = self._episodes_of(last)
+        selected = Rollout(
+            **{name: tree.select(getattr(self, name), rows) for name in _BESIDE_OBS},
+            **_linked(lambda: tree.take(self.obs, rows), next_row, [(self, rows[linked], linked)]),
+            ends=(self._tails_of(last), self.episodes[episodes[episodes >= 0]]),
+            clock=self.clock,
+            containers=self.containers,
+        )
+        if "next_obs" in vars(self):  # it may have been edited
+            selected.next_obs = tree.select(self.next_obs, rows)
+        return selected
+
+    def _env_next_obs(self, rows: np.ndarray) -> Tree:
+        return self.successors.of(rows, self.tails.obs)
+
+    def _leads_to(self, rows: np.ndarray, obs: Tree, at: np.ndarray) -> bool:
+        return self.successors.equal(rows, self.tails.obs, obs, at)
+
+    def _tails_of(self, rows: np.ndarray) -> Tails:
+        earlier = self.successors.place[rows] >= 0
+        return self.tails.of_lives(self.successors.tail[rows], self._env_next_obs(rows), earlier)
+
+    def _episodes_of(self, rows: np.ndarray) -> np.ndarray:
+        """For each row, the number of the episode that it ends, or -1."""
+        last = self.successors.place[rows] < 0
+        return np.where(last, self._episode_numbers[self.successors.tail[rows]], -1)
+
+    def _match_episodes(self) -> np.ndarray:
+        """For each tail, the number of its episode or -1. Both are in the order of their rows."""
+        last, episodes = np.flatnonzero(self.successors.place < 0), self.episodes
+        ended = np.logical_or(self.terminated[last], self.truncated[last])
+        if np.count_nonzero(ended) != len(episodes):  # a life that was cut is truncated too
+            finals = list(zip(episodes.life.tolist(), episodes.lengths.tolist(), strict=True))[::-1]
+            lives = zip(self.life[last].tolist(), (self.step[last] + 1).tolist(), strict=True)
+            ended = np.array([finals[-1:] == [end] and bool(finals.pop()) for end in lives], bool)
+        return np.where(ended, np.cumsum(ended) - 1, -1).astype(np.int32)
+
+    def _has_edited_next_obs(self) -> bool:
+        rows = np.arange(len(self))
+        return "next_obs" in vars(self) and not self._leads_to(rows, self.next_obs, rows)
+
+    def _underivable(self) -> dict[str, Tree]:
+        """The columns that, after an edit, no longer follow from `obs` and the tails."""
+        columns = {}
+        linked = np.flatnonzero((self.next_row >= 0) & (self.successors.tail >= 0))
+        if not self._leads_to(linked, self.obs, self.next_row[linked]):
+            columns["env_next_obs"] = self._env_next_obs(np.arange(len(self)))
+        if self._has_edited_next_obs():
+            columns["next_obs"] = self.next_obs
+        return columns
+
+    def _with_current_ends(self) -> "Rollout":
+        """The same rows, with a tail wherever `next_row` is -1, even if that has been edited."""
+        return self if np.array_equal(self.next_row < 0, self.successors.place < 0) else self[:]
+
+    def _with_clock(self, clock: int, t: np.ndarray) -> "Rollout":
+        view = Rollout.__new__(Rollout)
+        vars(view).update(vars(self), clock=clock, t=t)
+        return view
+
+
+def concat(rollouts: Iterable[Any]) -> Any:
+    """Join rollouts, or dicts of them by role, and link the lives that go on from one to another.
+
+    An env's `t` goes on counting, so consecutive calls join into what one longer call gives.
+    """
+    parts = list(rollouts)
+    if not parts:
+        raise ValueError("expected at least one rollout, found none")
+    if isinstance(parts[0], Mapping):
+        return {role: concat(each) for role, each in _on_one_clock(parts).items()}
+    parts = [part for part in parts if len(part)] or parts[:1]
+    for name in ("extras", "infos"):
+        keys = [list(getattr(part, name).keys()) for part in parts]
+        if any(set(found) != set(keys[0]) for found in keys):
+            raise ValueError(f"expected the same {name} in every rollout, found {keys}")
+    columns = {name: tree.join([getattr(part, name) for part in parts]) for name in _BESIDE_OBS}
+    starts = np.cumsum([0] + [len(part) for part in parts])
+    links = zip(parts, starts[:-1], strict=True)
+    next_row = tree.join([np.where(p.next_row < 0, -1, p.next_row + start) for p, start in links])
+    _relink(next_row, columns, tree.join([part.origin for part in parts]))
+    columns["t"] = _continued_clocks(parts, columns["env_id"], starts)
+    order = np.lexsort((columns["agent"], columns["env_id"], columns["t"]))
+    moved_to, in_order = np.argsort(order), not (np.diff(order) < 0).any()
+
+    def ordered(column: Tree) -> Tree:
+        return column if in_order else tree.take(column, order)
+
+    def rows_by_part(mask: np.ndarray) -> list[_Source]:
+        pieces = zip(parts, starts[:-1], np.split(mask, starts[1:-1]), strict=True)
+        found = [(part, np.flatnonzero(piece), start) for part, start, piece in pieces]
+        return [(part, rows, moved_to[rows + start]) for part, rows, start in found]
+
+    for name in columns:  # one at a time, to hold no more than one twice
+        columns[name] = tree.detached(ordered(columns[name]))
+    joined = Rollout(
+        **columns,
+        **_linked(
+            lambda: ordered(tree.join([part.obs for part in parts])),
+            ordered(np.append(moved_to, -1)[next_row]),
+            rows_by_part(next_row >= 0),
+        ),
+        **_joined_ends(rows_by_part(next_row < 0)),
+    )
+    if any(part._has_edited_next_obs() for part in parts):
+        next_obs = [p.next_obs if "next_obs" in vars(p) else p[:].next_obs for p in parts]
+        joined.next_obs = tree.detached(ordered(tree.join(next_obs)))
+    return joined
+
+
+_Source = tuple[Rollout, np.ndarray, np.ndarray]  # some of its rows, and which rows they become
+
+
+def _linked(gather: Callable[[], Tree], next_row: np.ndarray, sources: list[_Source]) -> Any:
+    """`obs` from `gather`, and successors from the `sources` of the rows that have a next row."""
+    linked = np.concatenate([new for _, _, new in sources])
+    if 2 * len(linked) < len(next_row):  # as in a minibatch: too few to be worth sharing
+        obs = tree.detached(gather())
+    else:
+        with copy_on_write():
+            obs = gather()
+        obs, successors = Successors.among(tree.detached(obs), next_row)
+        if all(data._leads_to(rows, obs, next_row[new]) for data, rows, new in sources):
+            return {"obs": obs, "next_row": next_row, "successors": successors}
+    inner = [data._env_next_obs(rows) for data, rows, _ in sources]
+    successors = Successors.listed(tree.join(inner), linked, next_row)
+    return {"obs": obs, "next_row": next_row, "successors": successors}
+
+
+def _joined_ends(sources: list[_Source]) -> Any:
+    """The ends of a rollout whose rows without a next row come from the `sources`."""
+    tails = [data._tails_of(rows) for data, rows, _ in sources]
+    episodes, finals = [], []
+    for data, rows, new in sources:
+        numbers = data._episodes_of(rows)
+        episodes.append(data.episodes[numbers[numbers >= 0]])
+        finals.append(new[numbers >= 0])
+    ends = (
+        Tails.join(tails)[np.argsort(np.concatenate([new for _, _, new in sources]))],
+        Episodes.join(episodes)[np.argsort(np.concatenate(finals))],
+    )
+    state = latest_state([(len(each), each.state) for each in tails])
+    owner = next(data for (data, _, _), t in zip(sources, tails, strict=True) if t.state is state)
+    return {"ends": ends, "containers": owner.containers}
+
+
+def _relink(next_row: np.ndarray, columns: dict[str, Any], origin: np.ndarray) -> None:
+    ended = np.logical_or(columns["terminated"], columns["truncated"])
+    loose = np.flatnonzero((next_row < 0) & ~ended)
+    unlinked = columns["step"] > 0
+    unlinked[next_row[next_row >= 0]] = False
+    heads = np.flatnonzero(unlinked)
+
+    def keys(rows: np.ndarray, ahead: int) -> np.ndarray:
+        triples = origin[rows], columns["life"][rows], columns["step"][rows] + ahead
+        return np.column_stack(triples).astype(np.int64).view("V24").ravel()
+
+    next_row[loose] = np.append(heads, -1)[_find(keys(loose, 1), keys(heads, 0))]
+
+
+def _on_one_clock(parts: list[Mapping[Any, Rollout]]) -> dict[Any, list[Rollout]]:
+    """Each role's rollouts, with `t` continued over all roles: one may miss an env's last steps."""
+    roles = [role for part in parts for role in part]
+    flat = [
+        data._with_clock(min(other.clock for other in part.values()), data.t)
+        for part in parts
+        for data in part.values()
+    ]
+    starts = np.cumsum([0] + [len(each) for each in flat])
+    clocks = _continued_clocks(flat, np.concatenate([each.env_id for each in flat]), starts)
+    by_role: dict[Any, list[Rollout]] = {}
+    for role, each, t in zip(roles, flat, np.split(clocks, starts[1:-1]), strict=True):
+        by_role.setdefault(role, []).append(each._with_clock(0, t))
+    return by_role
+
+
+def _continued_clocks(parts: list[Rollout], env_id: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    envs, env_index = np.unique(env_id, return_inverse=True)
+    reached = np.zeros(len(envs), np.int64)
+    shifts: dict[int, np.ndarray] = {}
+    clocks = []
+    for part, start in zip(parts, starts[:-1], strict=True):
+        index = env_index[start : start + len(part)]
+        clocks.append(part.t + shifts.setdefault(part.clock, reached.copy())[index])
+        np.maximum.at(reached, index, clocks[-1] + 1)
+    return np.concatenate(clocks)
+
+
+def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each of `wanted` is in `among`, or -1."""
+    if not len(among):
+        return np.full(len(wanted), -1)
+    order = np.argsort(among)
+    found = order[np.searchsorted(among, wanted, sorter=order) % len(among)]
+    return np.where(among[found] == wanted, found, -1)

@@ -1,3 +1,0 @@
-import numpy as np
-
-def accumulate(deltas: np.ndarray, next_row: np.ndarray, decay: float) -> None: ...

@@ -1,6 +1,0 @@
-import numpy as np
-
-def tail_numbers(next_row: np.ndarray) -> np.ndarray: ...
-def same_rows(
-    left: np.ndarray, left_rows: np.ndarray, right: np.ndarray, right_rows: np.ndarray
-) -> bool: ...

@@ -1,0 +1,119 @@
+"""Forks the caller, and cuts the copy loose from what stays the caller's own.
+
+The copy keeps the script's modules and objects. It gives up the caller's exit handlers, child
+processes, thread pools, pipes and connections, and what the caller has yet to write.
+"""
+
+import atexit
+import gc
+import importlib
+import multiprocessing.connection
+import multiprocessing.util
+import os
+import sys
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable
+from itertools import compress
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from rollout._os import descriptors, environment, open_files
+from rollout._os.system import flush_c_streams, unbuffer_c_stdout
+
+_OMP_PAUSE_SOFT = 1
+_callers_finalizers: list[Any] = []  # dropping them could run a __del__
+
+
+def fork(main: Callable[[], None], keep: int) -> int:
+    """The id of a copy that runs `main`, with the descriptor `keep` as it is."""
+    files, ends = _instances(open_files.File, multiprocessing.connection.Connection)
+    writers = open_files.plain_writers(files)
+    shared = {keep, *(end.fileno() for end in ends if not end.closed)}
+    open_files.flush(writers)
+    flush_c_streams()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python warns of threads, which every notebook has
+        pools = ThreadpoolController()
+        _end_openmp_threads(pools)
+        pid = os.fork()
+    if pid:
+        return pid
+    try:
+        _forget_duties()
+        open_files.inherit(writers)
+        descriptors.let_go(shared | _streams_and_trackers())
+        _become_like_a_clean_interpreter(pools)
+        main()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # never back into the script
+
+
+def _instances(*bases: type) -> list[list[Any]]:
+    """All those of each base. By exact type, since `isinstance` would wake lazy proxies."""
+    objects = gc.get_objects()
+    kinds = list(map(type, objects))
+    base_of = {k: base for k in set(kinds) for base in bases if type.__subclasscheck__(base, k)}
+    found = list(compress(objects, map(base_of.__contains__, kinds)))
+    return [[each for each in found if base_of[type(each)] is base] for base in bases]
+
+
+def _end_openmp_threads(pools: ThreadpoolController) -> None:
+    """GNU's would be waited for in the copy, where they do not exist. They come back on demand."""
+    for pool in pools.select(prefix="libgomp").lib_controllers:
+        if hasattr(pool.dynlib, "omp_pause_resource_all"):  # since GCC 9
+            pool.dynlib.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+def _forget_duties() -> None:
+    """None of this has a public interface. multiprocessing does most of it for its own children."""
+    finalize: Any = weakref.finalize
+    util: Any = multiprocessing.util
+    atexit._clear()
+    atexit.register(util._exit_function)
+    _callers_finalizers.append(finalize._registry)
+    finalize._registry, finalize._registered_with_atexit = {}, False
+    # Imports that other threads had begun will never end.
+    importlib._bootstrap._module_locks.clear()  # type: ignore[attr-defined]
+    multiprocessing.process._children.clear()  # type: ignore[attr-defined]
+    multiprocessing.current_process().daemon = False  # envs may start processes
+    if module := sys.modules.get("multiprocessing.forkserver"):
+        module._forkserver.__init__()
+    util._finalizer_registry.clear()
+
+
+def enter_worker() -> None:
+    """What each worker needs for itself, of the things that it has inherited."""
+    descriptors.separate_positions()
+    multiprocessing.util._run_after_forkers()  # type: ignore[attr-defined]
+
+
+def _streams_and_trackers() -> set[int]:
+    kept = {open_files.descriptor_of(sys.stdout), open_files.descriptor_of(sys.stderr)}
+    if module := sys.modules.get("multiprocessing.resource_tracker"):
+        kept.add(module._resource_tracker._fd)  # a second one would unlink the script's memory
+    return {0, 1, 2, *filter(None, kept)}
+
+
+def _become_like_a_clean_interpreter(pools: ThreadpoolController) -> None:
+    wanted = environment.for_workers()
+    for pool in pools.lib_controllers:
+        name = "OMP" if pool.user_api == "openmp" else pool.internal_api.upper()
+        if f"{name}_NUM_THREADS" not in os.environ:
+            pool.set_num_threads(1)
+    if "torch" in sys.modules and "OMP_NUM_THREADS" not in os.environ:
+        sys.modules["torch"].set_num_threads(1)
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted)
+    sys.stdin = open(os.devnull)  # noqa: SIM115
+    os.dup2(sys.stdin.fileno(), 0)
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream is not None and not stream.closed:
+            stream.reconfigure(line_buffering=True)
+    unbuffer_c_stdout()

@@ -1,0 +1,386 @@
+"""`Pool`: envs in worker processes, stepped in batches of whoever is ready."""
+
+import math
+import operator
+import sys
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from rollout._codec.pickling import Packed
+from rollout._data.batch import Batch
+from rollout._os.cpus import usable_cpus
+from rollout._os.interrupts import Deferral
+from rollout._pool import arguments
+from rollout._pool.arguments import EnvIds, Factory, count, seconds
+from rollout._pool.calls import Effect, Pending
+from rollout._pool.core import Core
+from rollout._pool.settings import (
+    CLOSE_TIMEOUT,
+    MAX_ENVS,
+    MAX_WORKERS,
+    DefaultWorkers,
+    Settings,
+    StartMethod,
+)
+from rollout._pool.worker_handle import combined
+from rollout._protocol.messages import Job
+from rollout._protocol.seeds import Seed, Seeds
+from rollout._scheduler.delivery import Delivery
+from rollout._scheduler.state import EnvState
+from rollout.drivers import attributes
+from rollout.errors import UsageError
+
+
+class Pool:
+    """Runs envs in worker processes. Alternate `recv` and `send`; see docs/pool.md.
+
+    Args:
+        env: A Gymnasium id, a function that builds one env, or a list of either.
+        num_envs: How many to build. By default the length of the list, or one per worker.
+        num_workers: By default the usable CPUs, or one per env for a simulator that is known to
+            be one per process. With 0, envs run in this process.
+        start_method: "fork" gives workers a copy of this process, and "spawn" a clean interpreter.
+            "auto" forks unless something is in use that does not survive that, such as CUDA.
+        setup: `setup()` runs once in each worker, before it builds envs.
+        min_process_steps: How many to gather before `recv` returns. By default automatic.
+        ordered: Serve groups in a fixed rotation, so that batches do not depend on timing.
+        seed: One to derive each env's from, or a list with one per env.
+        autoreset: Reset a finished env in the same step. Otherwise it waits for `reset`.
+        roles: `roles(env_id, agent_id)` names the role of each life. Spaces, batches and
+            actions are then dicts by role.
+        probe: `probe(env)` runs in the worker after each step and reset; see `Batch.probes`.
+        on_failure: With "restart", a failed worker is replaced, `max_restarts` times in all.
+        step_timeout: Seconds after which a step or reset is a failure.
+        close_timeout: Seconds that each env has for its `close`, or None for no limit.
+        launch_delay: Seconds between building one env and the next.
+        max_worker_memory: Bytes past which a worker is replaced, env by env, at episode ends.
+        first_env_id: Where ids start, to keep ids and seeds of several pools distinct.
+    """
+
+    def __init__(
+        self,
+        env: Factory | Sequence[Factory],
+        num_envs: int | None = None,
+        *,
+        num_workers: int | None = None,
+        start_method: StartMethod = "auto",
+        setup: Callable[[], object] | None = None,
+        min_process_steps: int | None = None,
+        ordered: bool = False,
+        seed: Seed = None,
+        autoreset: bool = True,
+        roles: Callable[[int, Any], str] | None = None,
+        probe: Callable[[Any], Any] | None = None,
+        on_failure: Literal["raise", "restart"] = "raise",
+        max_restarts: int = 10,
+        step_timeout: float | None = None,
+        close_timeout: float | None = CLOSE_TIMEOUT,
+        launch_delay: float | None = None,
+        max_worker_memory: int | None = None,
+        first_env_id: int = 0,
+    ) -> None:
+        cpus = usable_cpus()
+        workers = cpus if num_workers is None else num_workers
+        workers = count("num_workers", workers, 0, MAX_WORKERS)
+        for name, hook in (("setup", setup), ("roles", roles), ("probe", probe)):
+            if hook is not None and not callable(hook):
+                raise TypeError(f"expected {name} to be a function, found {hook!r}")
+        if max_worker_memory is not None:
+            max_worker_memory = count("max_worker_memory", max_worker_memory)
+        if not workers and (step_timeout is not None or max_worker_memory is not None):
+            raise ValueError("step_timeout and max_worker_memory need num_workers of 1 or more")
+        if step_timeout == 0:
+            raise ValueError("expected step_timeout to be more than 0 seconds, found 0")
+        close_timeout = seconds("close_timeout", close_timeout)
+        if num_envs is None:
+            num_envs = len(env) if isinstance(env, list | tuple) else max(workers, 1)
+        factories = arguments.factories(env, count("num_envs", num_envs, 1, MAX_ENVS))
+        first_env_id = count("first_env_id", first_env_id, 0, 4 * MAX_ENVS)
+        settings = Settings(
+            seeds=Seeds(seed, range(first_env_id, first_env_id + num_envs)),
+            start_method=arguments.one_of("start_method", start_method, get_args(StartMethod)),
+            setup=setup,
+            probe=probe,
+            roles=roles,
+            autoreset=bool(autoreset),
+            inline=not workers,
+            max_restarts=arguments.restart_limit(on_failure, max_restarts),
+            step_timeout=seconds("step_timeout", step_timeout),
+            close_timeout=math.inf if close_timeout is None else close_timeout,
+            launch_delay=seconds("launch_delay", launch_delay) or 0,
+            max_worker_memory=max_worker_memory,
+        )
+        self._default_factory = factories[-1]
+        with Deferral():
+            self.core = Core(settings, first_env_id)  #: Not for users: `Collector` drives it too.
+            weakref.finalize(self, self.core.supervisor.close)
+        self._supervisor, self._scheduler = self.core.supervisor, self.core.scheduler
+        try:
+            self._scheduler.sizer.ordered = bool(ordered)
+            self._scheduler.sizer.cpus = cpus
+            self.min_process_steps = min_process_steps
+            shares = np.array_split(np.arange(num_envs), min(max(workers, 1), num_envs))
+            by_worker = [[factories[index] for index in share] for share in shares]
+            self.core.env_table.add(
+                by_worker, may_split=isinstance(num_workers, DefaultWorkers | None)
+            )
+            if settings.has_roles or not self._scheduler.observations:
+                # Only a reset shows the spaces.
+                self.core.env_table.start()
+                self._supervisor.wait_while(
+                    lambda: any(link.in_flight for link in self._scheduler.links)
+                )
+        except BaseException:
+            self._supervisor.close()
+            raise
+        self._built_at = time.monotonic()
+
+    # Stepping. These two are the hot path, and see `_scheduler` for how they meet Ctrl-C.
+
+    def recv(self, timeout: float | None = None, wait_all: bool = False) -> Any:
+        """The next `Batch`, of at least `min_process_steps`, or with roles a dict of them.
+
+        `wait_all` waits for everything in flight, and gives rows in env order. After `timeout`
+        seconds, whatever is ready is returned, possibly nothing.
+        """
+        scheduler = self._scheduler
+        scheduler.busy = True
+        try:
+            if timeout is not None and not (type(timeout) is float and timeout >= 0):
+                timeout = seconds("timeout", timeout)
+            while True:
+                complete = self.core.gather(wait_all, timeout)
+                delivery = scheduler.peek()
+                batch = Batch(delivery, 0) if scheduler.roles is None else self._by_role(delivery)
+                if not (delivery.blank and complete):  # asked first: 3.10 heeds Ctrl-C at a jump
+                    scheduler.delivered = delivery
+                    return batch
+                scheduler.delivered = delivery
+                if not scheduler.in_flight:
+                    return batch
+        finally:
+            scheduler.busy = False
+
+    def send(self, actions: Any, env_ids: EnvIds = None) -> None:
+        """Answer the last batch's unanswered rows or, in the order given, these waiting envs."""
+        scheduler = self._scheduler
+        scheduler.busy = True
+        try:
+            scheduler[None if env_ids is None else self._ids(env_ids)] = actions
+        finally:
+            scheduler.busy = False
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether all that is in flight lands within `timeout`. `recv` still delivers it."""
+        with self.core.exclusive():
+            return self.core.gather(True, seconds("timeout", timeout))
+
+    def waiting(self) -> Any:
+        """A batch of all envs that wait for an action, in env order. `send` then answers it."""
+        with self.core.exclusive():
+            return self.core.by_role(dict(zip(self.core.roles, self.core.waiting(), strict=True)))
+
+    def reset(self, env_ids: EnvIds = None, *, seed: Seed = None, options: Any = None) -> None:
+        """Start new episodes, which arrive in a later batch. A list gives each env its own."""
+        with self.core.exclusive():
+            ids = self._ids(env_ids)
+            envs = self._scheduler.lookup(ids)
+            seeds = Seeds(seed, ids) if seed is not None else None
+            by_env = dict(zip(ids, arguments.one_each("options", options, len(ids)), strict=True))
+            resets = [(seeds and seeds.for_env(b.env_id), by_env[b.env_id]) for b in envs]
+            self.core.start_lives(envs, resets, from_state=False)
+
+    def set_state(self, env_id: int, state: Any) -> None:
+        """Start an episode by the `set_state` of the env's outermost wrapper."""
+        with self.core.exclusive():
+            envs = self._scheduler.lookup(self._ids([env_id]))
+            if envs[0].hosted:
+                raise UsageError("a hosted vector env has no set_state")
+            self.core.start_lives(envs, [state], from_state=True)
+
+    # Reaching into envs
+
+    def apply(
+        self, f: Job | Sequence[Job], env_ids: EnvIds = None, wait: bool = True, keep: bool = False
+    ) -> Any:
+        """`f(env)` in the worker, after the commands already sent. A list gives a function per env.
+
+        Returns one result per env or, unless `wait`, a `Pending` whose `result()` does. With
+        `keep`, it runs again in each env that replaces one of these or, if these are all, joins.
+        """
+        first = f[0] if isinstance(f, list | tuple) and f else f
+        pending = self._call(f, env_ids, Effect(f"apply({_name(first)})", bool(keep)))
+        return pending.result() if wait else pending
+
+    def call(
+        self, name: str, *args: Any, env_ids: EnvIds = None, keep: bool = False, **kwargs: Any
+    ) -> list[Any]:
+        """Call a method of each env. `keep` is as in `apply`."""
+        method = partial(attributes.call, path=name, args=args, kwargs=kwargs)
+        return self._call(method, env_ids, Effect(f"call({name!r})", bool(keep))).result()
+
+    def get_attr(self, name: str, env_ids: EnvIds = None) -> list[Any]:
+        """Read an attribute of each env, through its wrappers. `name` may be a dotted path."""
+        return self._call(partial(attributes.get_attr, path=name), env_ids).result()
+
+    def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
+        """Give each env this one value. It is kept, as with `apply(..., keep=True)`."""
+        setter = partial(attributes.set_attr, path=name, value=value)
+        self._call(setter, env_ids, Effect(name, kept=True, overwrites=True)).result()
+
+    def render(self, env_ids: EnvIds = None) -> list[Any]:
+        return self._call(operator.methodcaller("render"), env_ids, on_driver=True).result()
+
+    # Changing the pool
+
+    def add_workers(
+        self, n: int, env: Factory | Sequence[Factory] | None = None, envs_per_worker: int = 1
+    ) -> list[int]:
+        """Start `n` more workers, by default with the pool's last factory. Returns the new ids."""
+        with self.core.exclusive():
+            size = count("envs_per_worker", envs_per_worker, 1, MAX_ENVS)
+            total = count(
+                "the number of new envs", count("n", n, 1, MAX_WORKERS) * size, 1, MAX_ENVS
+            )
+            factories = arguments.factories(self._default_factory if env is None else env, total)
+            shares = [factories[at : at + size] for at in range(0, total, size)]
+            return self.core.env_table.add(
+                shares, self._supervisor.launchers[0] if env is None else None
+            )
+
+    def remove_workers(self, n: int | None = None, *, env_ids: EnvIds = None) -> list[int]:
+        """End the newest `n` workers, or those of these envs. Returns the ids of all their envs.
+
+        Their last outcomes are still delivered.
+        """
+        with self.core.exclusive():
+            if (n is None) == (env_ids is None):
+                raise TypeError("expected either n or env_ids")
+            shards = self._supervisor.shards
+            if env_ids is None:
+                return self.core.env_table.remove(shards[-count("n", n, 1, len(shards)) :])
+            envs = {self._scheduler.env(env_id) for env_id in self._ids(env_ids)}
+            return self.core.env_table.remove(
+                [shard for shard in shards if not envs.isdisjoint(shard.envs)]
+            )
+
+    def close(self, interrupt: bool = False) -> None:
+        """Close every env and end the workers, in bounded time. Raises the envs' errors.
+
+        A step or call in flight is waited for, unless `interrupt` or an exception is under way.
+        """
+        self._scheduler.check_thread()
+        if errors := self._supervisor.close(hastily=interrupt or sys.exc_info()[0] is not None):
+            raise combined(errors)
+
+    def __enter__(self) -> "Pool":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self._supervisor.close()  # an error in closing must not hide the first
+
+    # Looking at the pool
+
+    @property
+    def observation_space(self) -> Any:
+        return self._spaces(0)
+
+    @property
+    def action_space(self) -> Any:
+        return self._spaces(1)
+
+    @property
+    def env_ids(self) -> list[int]:
+        return list(self._scheduler.envs)
+
+    @property
+    def num_envs(self) -> int:
+        return len(self._scheduler.envs)
+
+    @property
+    def num_workers(self) -> int:
+        return len(self._supervisor.shards)
+
+    @property
+    def in_flight(self) -> int:
+        """Process steps that `recv` has yet to deliver."""
+        return self._scheduler.in_flight
+
+    @property
+    def min_process_steps(self) -> int:
+        """The minimum in force. Set it to None for the automatic one."""
+        return self._scheduler.sizer.minimum()
+
+    @min_process_steps.setter
+    def min_process_steps(self, value: int | None) -> None:
+        self._scheduler.sizer.fixed = 0 if value is None else count("min_process_steps", value)
+
+    def stats(self) -> dict[str, Any]:
+        """Totals since the pool was built; see docs/pool.md."""
+        self._scheduler.check_thread()
+        sizer = self._scheduler.sizer
+        return {
+            "seconds": time.monotonic() - self._built_at,
+            "waiting_seconds": sizer.waiting_ns / 1e9,
+            "caller_seconds": sizer.caller_ns / 1e9,
+            "batches": sizer.batches,
+            "rows": sizer.rows,
+            "mean_batch_size": sizer.rows / max(sizer.batches, 1),
+            "min_process_steps": self.min_process_steps,
+            "restarts": self._supervisor.restarts,
+            "recycles": self._supervisor.recycles,
+            "workers": [shard.stats() for shard in self._supervisor.shards],
+        }
+
+    def _by_role(self, delivery: Delivery) -> dict[str, Batch]:
+        return {name: Batch(delivery, role) for role, name in enumerate(self.core.roles)}
+
+    def _spaces(self, side: int) -> Any:
+        spaces = {name: role.spaces[side] for name, role in self._supervisor.roles.declared.items()}
+        return self.core.by_role(spaces)
+
+    def _ids(self, env_ids: EnvIds) -> list[int]:
+        return self.env_ids if env_ids is None else arguments.id_list(env_ids)
+
+    def _call(
+        self, f: Any, env_ids: EnvIds, effect: Effect | None = None, on_driver: bool = False
+    ) -> Pending:
+        """Run a function, or each of a list, in these envs. A host runs its first env's, once."""
+        ids = self._ids(env_ids)
+        functions = arguments.one_each("functions", f, len(ids))
+        jobs = arguments.each_once(functions, Packed if on_driver else _job)
+        if effect and effect.kept and len(set(jobs)) == 1 and len(set(ids)) == self.num_envs:
+            effect = effect._replace(for_new_envs=True)
+        with self.core.exclusive(), Deferral():
+            envs = [self._scheduler.env(env_id) for env_id in ids]
+            chosen: dict[EnvState, Packed] = {}
+            for env, job in zip(envs, jobs, strict=True):
+                if chosen.setdefault(env, job) is not job and not env.hosted:
+                    raise UsageError(f"env {env.env_id} is listed twice")
+            call = self._supervisor.calls.send(list(chosen.items()), effect)
+            return Pending(call, envs, self._wait_while)
+
+    def _wait_while(self, unfinished: Callable[[], object], timeout: float | None) -> bool:
+        with self.core.exclusive():
+            return self._supervisor.wait_while(unfinished, seconds("timeout", timeout))
+
+
+def _job(function: Job) -> Packed:
+    if not callable(function):
+        raise TypeError(f"expected a function of an env, found {function!r}")
+    return arguments.packed(partial(attributes.on_env, function), "the function")
+
+
+def _name(function: Any) -> str:
+    function = getattr(function, "func", function)  # of a partial
+    name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function, "__code__", None)
+    return f"{name} at {code.co_filename}:{code.co_firstlineno}" if code else name

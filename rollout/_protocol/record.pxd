@@ -1,0 +1,104 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
+
+from rollout._codec.buffer cimport Buffer, Cursor, Writer, extend, take
+from rollout._shm cimport Ring
+
+
+cdef enum:
+    MAX_AGENTS = 1 << 16
+
+
+cdef enum Kind:
+    ITEMS = 1
+    MESSAGE = 2
+
+
+cdef enum Command:  # an item's `flags` on the way to a worker
+    DO_STEP, DO_RESET, DO_SET_STATE
+
+
+cdef enum Flag:  # an item's `flags` on the way back
+    ALIVE = 1  # has an observation to act on
+    OUTCOME = 2  # tells what an action led to
+    TERMINATED = 4
+    TRUNCATED = 8
+    EPISODE_OVER = 16  # the env's whole episode ended with this outcome
+    # The rest speak for an env's whole entry, and are set on its last item.
+    LAST = 32
+    RESET = 64  # lives from before this entry are cut
+    FILLER = 128  # a host made one more step, which was nobody's transition
+    PARKED = 256  # not reset at its episode's end, since the worker is draining
+    FAILED = 512
+
+
+cdef struct Header:  # a record is this, then values, then `items` items
+    uint32_t kind
+    uint32_t items
+    uint64_t serial  # its number in the ring, so that a stale record cannot pass for a new one
+    uint64_t busy_ns
+
+
+cdef struct Item:  # one agent's share of a command or result
+    int64_t life
+    int64_t step  # of the observation, within its life
+    int64_t t  # the env's clock; set by the parent
+    double reward
+    double total  # the life's rewards so far
+    int32_t env  # in a command, the index in the worker; in a result, the id, set by the parent
+    int32_t agent
+    int32_t agent_index  # numbers the (env, agent) pairs of a pool; set by the parent
+    uint16_t role
+    uint16_t flags
+    # Offsets into the record, 0 where there is nothing.
+    uint32_t data_at  # the observation, action or arguments
+    uint32_t info_at
+    uint32_t name_at
+    uint32_t probe_at
+    uint32_t reward_at  # a reward that is no number
+
+
+@cython.final
+cdef class Draft:
+    cdef Writer out
+    cdef Buffer items
+    cdef Py_ssize_t count
+
+    cdef int begin(self) except -1
+    cdef uint32_t attach(self, value) except 0
+    cdef void rewind(self, Py_ssize_t count, size_t size) noexcept
+    cdef int publish(self, Ring ring, Kind kind, uint64_t busy_ns) except -1
+
+    cdef inline Item* add(self) except NULL:
+        """A zeroed item, valid until the next is added."""
+        cdef Item* item = <Item*>extend(self.items, sizeof(Item))
+        memset(item, 0, sizeof(Item))
+        self.count += 1
+        return item
+
+    cdef inline Item* item(self, Py_ssize_t index) noexcept:
+        return <Item*>self.items.data + index
+
+
+@cython.final
+cdef class Record:
+    cdef const char* data
+    cdef size_t size
+    cdef object keeper  # of `data`: a ring, or a private copy
+    cdef uint64_t place  # to release in that ring
+    cdef Header header
+    cdef Item* items  # a private copy, safe to trust once checked
+
+    cdef int allocate(self, Py_ssize_t count) except -1
+    cdef int detach(self) except -1
+    cdef bytes blob(self, uint32_t offset)
+
+    cdef inline int seek(self, Cursor* cursor, uint32_t offset) except -1:
+        """Point `cursor` at a value. It is good until Python code runs, which may detach us."""
+        cursor[0] = Cursor(self.data, self.data + self.size)
+        take(cursor, offset)
+        return 0
+
+
+cdef Record read_record(Ring ring)

@@ -1,0 +1,20 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from rollout._scheduler.state cimport EnvState
+from rollout._protocol.record cimport Draft
+
+
+@cython.final
+cdef class Outbox:
+    cdef list groups  # that have commands prepared
+    cdef uint64_t stamp
+
+    cdef list distinct(self, dict envs, list env_ids)
+    cdef Draft draft_for(self, EnvState env)
+    cdef int add_steps(
+        self, list envs, list actions, list checked, list layouts, list names
+    ) except -1
+    cdef int add_command(self, EnvState env, int command, arguments) except -1
+    cdef int launch(self, list pending_steps) except -1
+    cdef void discard(self) noexcept

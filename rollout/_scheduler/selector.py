@@ -1,0 +1,48 @@
+"""The selector loop: sleeps until enough process steps are in, or a worker needs attention.
+
+It also wakes every 50 ms, to look for workers that have died or stand still.
+"""
+
+import math
+import select
+import time
+from collections.abc import Callable
+
+from rollout._scheduler.scheduler import Scheduler
+
+
+class Selector:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.run_inline: Callable[[], None] | None = None  # works instead of sleeping
+        self._scheduler = scheduler
+        self._epoll = select.epoll()
+        # Edge-triggered: each ring wakes us once, and the bell never has to be read.
+        self._epoll.register(scheduler.doorbell.bell, select.EPOLLIN | select.EPOLLET)
+
+    def wait(
+        self, missing: Callable[[], int], attend: Callable[[], None], timeout: float | None = None
+    ) -> bool:
+        """Until `missing`, which polls the rings, counts no more. False after `timeout` seconds."""
+        scheduler = self._scheduler
+        doorbell = scheduler.doorbell
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while True:
+            count = missing()
+            if scheduler.attention:
+                attend()
+                continue
+            if not count:
+                return True
+            if self.run_inline is not None:
+                self.run_inline()
+            elif (remaining := deadline - time.monotonic()) <= 0:
+                return False
+            elif doorbell.arm(count):
+                try:
+                    self._epoll.poll(min(scheduler.nap(), remaining), 1)
+                except OSError:
+                    if scheduler.refusal is None:  # else a signal handler has closed the pool
+                        raise
+
+    def close(self) -> None:
+        self._epoll.close()

@@ -1,0 +1,4 @@
+"""Builds envs and steps them, through their drivers.
+
+It runs in a worker, or with `num_workers=0` in the caller.
+"""

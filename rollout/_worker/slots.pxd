@@ -1,0 +1,62 @@
+cimport cython
+from libc.stdint cimport int64_t, uint16_t, uint32_t
+
+from rollout._codec.buffer cimport Cursor
+from rollout._codec.layout cimport Layout
+from rollout._protocol.record cimport Draft, Item, Record
+from rollout._shm cimport Control
+
+
+cpdef enum Phase:
+    IDLE, BUILD, RESET, STEP, CALL, CLOSE
+
+
+@cython.final
+cdef class Role:
+    cdef uint16_t number  # within its worker
+    cdef Layout observations, actions
+
+
+@cython.final
+cdef class Life:
+    cdef int64_t id, step
+    cdef double total
+    cdef int agent  # its slot in the env
+    cdef object name
+    cdef bytes packed_name
+    cdef Role role
+
+
+cdef class Slot:
+    cdef readonly object driver
+    cdef readonly int index  # within its worker
+    cdef object seed  # for the first reset
+    cdef object probe, role_of
+    cdef bint autoreset, started, failed
+    cdef int64_t next_life
+    cdef Draft draft
+    cdef Control* control
+    cdef Py_ssize_t kept_items  # what a failure from here on leaves in the draft
+    cdef size_t kept_bytes
+    cdef uint16_t entry_flags
+
+    cdef void enter(self, Phase phase) noexcept
+    cdef int reset(self, seed, options) except -1
+    cdef int begin(self, result) except -1
+    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1
+    cdef Life new_life(self, int agent, name, Role role)
+    cdef Item* report(self, Life life) except NULL
+    cdef int observe(self, Item* item, Life life, observation, info) except -1
+    cdef uint32_t put_info(self, info) except? 1
+    cdef bint settle(self, Item* item, Life life, reward, terminated, truncated) except -1
+    cdef int run_probe(self) except -1
+    cdef int end_episode(self) except -1
+
+
+cdef inline object unpack_action(Life life, Record record, Item* command):
+    cdef Cursor cursor
+    record.seek(&cursor, command.data_at)
+    return life.role.actions.unpack(&cursor)
+
+
+cdef tuple expect_tuple(result, Py_ssize_t size, str what)

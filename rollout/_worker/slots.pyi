@@ -1,0 +1,45 @@
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, final
+
+from typing_extensions import disjoint_base
+
+from rollout._codec.layout import Layout
+from rollout.drivers import Driver
+
+class Phase(IntEnum):
+    IDLE = 0
+    BUILD = 1
+    RESET = 2
+    STEP = 3
+    CALL = 4
+    CLOSE = 5
+
+@final
+class Role:
+    def __new__(cls, number: int, observations: Layout, actions: Layout) -> Role: ...
+
+@final
+class Life: ...
+
+@disjoint_base
+class Slot:
+    def __init__(
+        self,
+        driver: Driver,
+        index: int,
+        seed: int | None,
+        first_life: int,
+        autoreset: bool,
+        probe: Callable[[Any], Any] | None,
+        role_of: Callable[[Slot, int, Any], Role],
+    ) -> None: ...
+    @property
+    def driver(self) -> Driver: ...
+    @property
+    def index(self) -> int: ...
+
+@final
+class SingleSlot(Slot): ...
+
+__pyx_capi__: dict[str, object]

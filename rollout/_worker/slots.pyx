@@ -1,0 +1,220 @@
+"""One env in a worker: calls its driver, and writes what comes back as items."""
+
+cimport cython
+from libc.float cimport FLT_MAX
+from libc.math cimport INFINITY, NAN, fabs
+from libc.stdint cimport INT64_MAX, uint32_t
+
+from rollout._codec.layout cimport Layout
+from rollout._protocol.record cimport (
+    ALIVE,
+    EPISODE_OVER,
+    OUTCOME,
+    PARKED,
+    TERMINATED,
+    TRUNCATED,
+    Item,
+    Record,
+)
+from rollout._os.calls cimport load_acquire
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rollout._codec import fit
+from rollout.errors import Misfit
+
+cdef object numpy_true = np.True_, numpy_false = np.False_
+cdef tuple number_types = (int, np.floating, np.integer, np.bool_)
+
+
+cdef tuple expect_tuple(result, Py_ssize_t size, str what):
+    if type(result) is tuple and len(<tuple>result) == size:
+        return <tuple>result
+    if isinstance(result, (tuple, list)) and len(result) == size:
+        return tuple(result)
+    found = f"{len(result)} values" if isinstance(result, tuple) else fit.describe(result)
+    raise Misfit(f"expected {what}, found {found}")
+
+
+cdef inline bint as_flag(value, str name) except -1:
+    if value is False or value is numpy_false or value is None:
+        return False
+    if value is True or value is numpy_true:
+        return True
+    try:
+        return fit.single(value, "biuf", "true or false") != 0
+    except Misfit as misfit:
+        raise misfit.within(name)
+
+
+cdef int check_large_reward(reward, dtype) except -1:
+    if float(np.finfo(dtype).max) < abs(reward) < INFINITY:
+        raise Misfit(f"expected a number that {dtype} can hold, found {reward!s}").within("reward")
+    return 0
+
+
+@cython.final
+cdef class Role:
+    def __cinit__(self, int number, Layout observations not None, Layout actions not None):
+        self.number = number
+        self.observations = observations
+        self.actions = actions
+
+
+@cython.final
+cdef class Life:
+    pass
+
+
+cdef class Slot:
+    """What the three shapes of env share. `role_of(slot, agent, name)` gives a new life's role."""
+
+    def __init__(self, driver, int index, seed, first_life, bint autoreset, probe, role_of):
+        self.driver = driver
+        self.index = index
+        self.seed = seed
+        self.next_life = first_life
+        self.autoreset = autoreset
+        self.probe = probe
+        self.role_of = role_of
+
+    cdef void enter(self, Phase phase) noexcept:
+        self.control.activity.calls += 1
+        self.control.activity.env = self.index
+        self.control.activity.phase = phase
+        self.kept_items = self.draft.count
+        self.kept_bytes = self.draft.out.size
+
+    cdef int reset(self, seed, options) except -1:
+        self.enter(Phase.RESET)
+        if seed is None and not self.started:
+            seed = self.seed
+        self.started = True
+        self.begin(self.driver.reset(seed, options))
+        return self.run_probe()
+
+    cdef int begin(self, result) except -1:
+        """Start the lives in what a reset returned."""
+        raise NotImplementedError
+
+    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
+        raise NotImplementedError
+
+    cdef Life new_life(self, int agent, name, Role role):
+        cdef Life life = Life.__new__(Life)
+        life.id = self.next_life
+        life.agent = agent
+        life.name = name
+        life.role = role
+        self.next_life = 0 if self.next_life == INT64_MAX else self.next_life + 1
+        return life
+
+    cdef Item* report(self, Life life) except NULL:
+        cdef Item* item = self.draft.add()
+        item.life = life.id
+        item.agent = life.agent
+        item.role = life.role.number
+        item.flags = ALIVE
+        return item
+
+    cdef int observe(self, Item* item, Life life, observation, info) except -1:
+        item.data_at = self.draft.out.size
+        try:
+            life.role.observations.pack(observation, self.draft.out)
+        except Misfit as misfit:
+            raise misfit.within("observation")
+        if info is not None and (type(info) is not dict or len(<dict>info)):
+            item.info_at = self.put_info(info)
+        return 0
+
+    cdef uint32_t put_info(self, info) except? 1:
+        if type(info) is not dict:
+            if info is not None and not isinstance(info, Mapping):
+                raise Misfit(f"expected a dict, found {fit.describe(info)}").within("info")
+            info = dict(info or ())
+        try:
+            return self.draft.attach(info) if info else 0
+        except Misfit as misfit:
+            raise misfit.within("info")
+
+    cdef bint settle(self, Item* item, Life life, reward, terminated, truncated) except -1:
+        """Make `item` the outcome of an action. True if the life goes on."""
+        if isinstance(reward, float) or isinstance(reward, number_types):
+            item.reward = reward
+        else:
+            try:
+                reward = fit.single(reward, "biuf", "one number")
+                item.reward = reward
+            except Misfit as misfit:
+                if not self.driver.object_rewards:
+                    raise misfit.within("reward")
+                item.reward = NAN
+                item.reward_at = self.draft.attach(reward)
+        if fabs(item.reward) > FLT_MAX:
+            check_large_reward(reward, np.dtype(self.driver.reward_dtype))
+        life.step += 1
+        life.total += item.reward
+        item.step = life.step
+        item.total = life.total
+        item.flags = OUTCOME
+        if as_flag(terminated, "terminated"):
+            item.flags |= TERMINATED
+        if as_flag(truncated, "truncated"):
+            item.flags |= TRUNCATED
+        if item.flags != OUTCOME:
+            return False
+        item.flags |= ALIVE
+        return True
+
+    cdef int run_probe(self) except -1:
+        """Attach the probe's result to this phase's items."""
+        cdef Py_ssize_t index
+        cdef uint32_t offset
+        if self.probe is None:
+            return 0
+        try:
+            offset = self.draft.attach(self.probe(self.driver.env))
+        except Misfit as misfit:
+            raise misfit.within("probe")
+        for index in range(self.kept_items, self.draft.count):
+            self.draft.item(index).probe_at = offset
+        return 0
+
+    cdef int end_episode(self) except -1:
+        cdef Py_ssize_t index
+        for index in range(self.kept_items, self.draft.count):
+            self.draft.item(index).flags |= EPISODE_OVER
+        if self.autoreset and load_acquire(&self.control.draining.value):
+            self.entry_flags |= PARKED
+        elif self.autoreset:
+            self.reset(None, None)
+        return 0
+
+
+@cython.final
+cdef class SingleSlot(Slot):
+    """An env with one agent."""
+
+    cdef Life life
+    cdef object step_env
+
+    cdef int begin(self, result) except -1:
+        observation, info = expect_tuple(result, 2, "(observation, info)")
+        self.step_env = self.driver.step
+        self.life = self.new_life(0, 0, self.role_of(self, 0, 0))
+        return self.observe(self.report(self.life), self.life, observation, info)
+
+    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
+        cdef Life life = self.life
+        cdef tuple result = expect_tuple(
+            self.step_env(unpack_action(life, record, commands)),
+            5,
+            "(observation, reward, terminated, truncated, info)",
+        )
+        cdef Item* item = self.report(life)
+        cdef bint alive = self.settle(item, life, result[1], result[2], result[3])
+        self.observe(item, life, result[0], result[4])
+        self.run_probe()
+        return 0 if alive else self.end_episode()
