@@ -21,8 +21,10 @@ T = TypeVar("T")
 def load(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> "Dataset":
     """Open the dataset in the folder `path`, as it is now; a run may still be adding to it.
 
-    A missing or damaged file raises `DamagedFile`. With `skip_damaged`, it gives a warning instead,
-    and the rollouts that need the lost bytes are left out.
+    Raises:
+        DatasetError: There is no dataset that this version can read.
+        DamagedFile: A file is missing or damaged; reading may also find that later. With
+            `skip_damaged` it is a warning, and the rollouts that need the lost bytes are left out.
     """
     return Dataset(Path(path).absolute(), skip_damaged)
 
@@ -45,7 +47,8 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<Dataset of {len(self)} transitions in {self.path}>"
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Rollout | Any]:
+        """With roles, dicts by role. Only the files say which, so the type leaves that open."""
         for _, by_role in self._read(self._rollout, [role.name for role in self.manifest.roles]):
             yield by_role.get(None, by_role)
 
@@ -56,12 +59,12 @@ class Dataset:
 
     @property
     def configs(self) -> list[dict[str, Any]]:
-        """That of each run."""
+        """The config that each run gave its `Writer`."""
         return [values.decode(run.config) for run in self.manifest.runs]
 
     @property
     def config(self) -> dict[str, Any]:
-        """That of the first run."""
+        """The first of `configs`."""
         return self.configs[0]
 
     @property
@@ -76,6 +79,7 @@ class Dataset:
         """A `Rollout` for each life that is here from its reset to its own end, as they ended.
 
         With `partial`, also what there is of the others, so that every row comes exactly once.
+        `role` must be one of `roles` if there are any, or it raises `ValueError`.
         """
         runs = groupby(self._read(self._rollout, self._only(role)), itemgetter(0))
         found = (life for _, run in runs for life in lives(data[role] for _, data in run))

@@ -40,6 +40,9 @@ class Writer:
 
     Attributes:
         run_number: 0 for a new dataset, and higher at each resume. Derive fresh seeds from it.
+
+    Raises:
+        DatasetError: `path` is taken, in use or not writable, or its config differs.
     """
 
     def __init__(
@@ -90,8 +93,11 @@ class Writer:
     ) -> None:
         """Store a rollout, or a dict of them by role; the spaces are then dicts by role too.
 
-        The caller may change `data` afterwards, unless `copy` is false. An error of an earlier
-        write is raised here.
+        The caller may change `data` afterwards, unless `copy` is false.
+
+        Raises:
+            DatasetError: The roles or spaces are not those stored, the writer is closed, or an
+                earlier write has failed.
         """
         with Deferral(), self._changed:  # Ctrl-C takes effect once the data is queued
             self._changed.wait_for(self._has_room)

@@ -120,7 +120,11 @@ class Config(Table, frozen=True):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], settings: Iterable[str] = ()) -> "Config":
-        """Read a TOML file, changed by `settings` such as "pool.num_envs=128"."""
+        """Read a TOML file, changed by `settings` such as "pool.num_envs=128".
+
+        Raises:
+            ConfigError: The file cannot be read, or a key is unknown, missing or invalid.
+        """
         try:
             document = tables.read(Path(path))
             for setting in settings:
@@ -131,6 +135,7 @@ class Config(Table, frozen=True):
 
     @classmethod
     def from_dict(cls, document: dict[str, Any], folder: str | os.PathLike[str] = "") -> "Config":
+        """As `load`, from the file's tables. Factories are looked up in `folder` first."""
         return msgspec.structs.replace(tables.convert(document, cls), folder=os.fspath(folder))
 
     def as_dict(self) -> dict[str, Any]:
@@ -170,7 +175,10 @@ class Config(Table, frozen=True):
         return self.pool.ordered
 
     def build_pool(self, seed: RunSeed = None, first_env_id: int = 0, **defaults: Any) -> Pool:
-        """The pool that `[env]` and `[pool]` describe. `seed` is by default the config's."""
+        """The pool that `[env]` and `[pool]` describe. `seed` is by default the config's.
+
+        `defaults` are keywords of `Pool`, for those that `[pool]` leaves out.
+        """
         self._search_folder()
         keywords = defaults | msgspec.to_builtins(self.pool) | {"ordered": self.ordered}
         if self.seed is not None:  # a fork would hash text as this process does, anew in each run

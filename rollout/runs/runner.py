@@ -26,8 +26,11 @@ Watch = Callable[[Summary], object]
 def run(config: Config, *, resume: bool = False, watch: Watch | None = None) -> Summary:
     """Collect or evaluate as `config` says; see docs/command-line.md.
 
-    `watch` gets a summary about every half second, and a last one however collection ends.
-    Ctrl-C, SIGTERM (as `SystemExit`) and errors are raised once everything collected is stored.
+    With `resume`, it collects only what the dataset at `output.path` still lacks. `watch` gets a
+    summary about every half second, and a last one however collection ends. That one is returned.
+
+    Ctrl-C, SIGTERM (as `SystemExit`) and errors are raised once everything collected is stored:
+    `ConfigError`, `DatasetError`, and those of `Collector.collect`.
     """
     if resume and config.output is None:
         raise ConfigError("there is nothing to resume without output.path")
