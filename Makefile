@@ -6,7 +6,8 @@ PYTHON_3_10 ?= python3.10
 CYTHON := $(wildcard rollout/*.pyx rollout/*.pxd rollout/*/*.pyx rollout/*/*.pxd)
 SOURCES := setup.py pyproject.toml $(CYTHON) $(wildcard rollout/*/*.h)
 STUBBED := $(subst /,.,$(basename $(filter %.pyx,$(CYTHON))))
-CORE_TESTS := $(addprefix tests/test_,$(addsuffix .py,transport spaces infos pool pace collector))
+CORE_TESTS := tests/test_shm.py tests/codec tests/scheduler tests/pool/test_pool.py \
+	tests/collect/test_collector.py
 SANITIZED_TESTS ?= $(CORE_TESTS) tests/failures/test_damage.py
 
 .PHONY: run test test-numpy1 lint bench sanitize
@@ -31,13 +32,13 @@ lint: .venv/tools
 # In a copy of the tree, since that build would replace the ordinary one.
 sanitize: .venv/tools
 	rm -rf build/sanitize && mkdir -p build/sanitize
-	cp -r rollout tests bench setup.py pyproject.toml README.md LICENSE build/sanitize
+	cp -r rollout tests setup.py pyproject.toml README.md LICENSE build/sanitize
 	cd build/sanitize && ROLLOUT_CHECKED=1 ../../.venv/bin/python setup.py --quiet build_ext --inplace --force
 	cd build/sanitize && export PYTHONMALLOC=malloc \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:handle_segv=0:malloc_context_size=0:quarantine_size_mb=16 \
 		&& ../../.venv/bin/python -m pytest $(SANITIZED_TESTS) \
-		&& ../../.venv/bin/python -m bench.fuzz --pools 500 --values 100000
+		&& ../../.venv/bin/python -m tests.stress.fuzz --pools 500 --values 100000
 
 bench:
 	bench/run

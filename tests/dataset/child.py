@@ -9,7 +9,7 @@ import time
 
 import rollout
 from rollout.dataset import DatasetError, Writer, store, writer
-from tests.dataset.common import SPACES, numbered
+from tests.support.rollouts import SPACES, numbered
 
 
 def write_on(output, count=None, pause=0.0, **shape):

@@ -14,8 +14,8 @@ from rollout.cli.export import export
 from rollout.cli.inspect import inspect
 from rollout.cli.plot import binned
 from rollout.dataset import DatasetError
-from tests.dataset.common import SPACES, assert_same, files_of, numbered, store
-from tests.envs import Echo
+from tests.support.envs import Echo
+from tests.support.rollouts import SPACES, assert_same, files_of, numbered, store
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ import pytest
 import rollout
 from rollout.dataset import DatasetError, Writer, lock
 from rollout.dataset.lock import Lock
-from tests.dataset.common import SPACES, assert_same, numbered, store
+from tests.support.rollouts import SPACES, assert_same, numbered, store
 
 HOLDER = """
 import fcntl, pathlib, sys

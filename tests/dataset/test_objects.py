@@ -28,7 +28,7 @@ from rollout import _tree as tree
 from rollout._data.batch import Infos
 from rollout._data.containers import restored
 from rollout.dataset import DatasetError, DatasetWarning, StandIn, values
-from tests.dataset.common import assert_same, numbered, store
+from tests.support.rollouts import assert_same, numbered, store
 
 
 def through_json(value):

@@ -25,8 +25,8 @@ from rollout._data.batch import Infos
 from rollout._data.transitions import Tails
 from rollout.dataset import DatasetError, DatasetWarning, StandIn, Writer
 from rollout.dataset import store as storing
-from tests.dataset.common import SPACES, assert_same, numbered, store
-from tests.envs import Echo, Noisy
+from tests.support.envs import Echo, Noisy
+from tests.support.rollouts import SPACES, assert_same, numbered, store
 
 DTYPES = arrays.scalar_dtypes() | st.sampled_from(["U3", "S2", "i2,f4"]).map(np.dtype)
 TEXT = st.text(st.characters() | st.sampled_from("$\ud800\udc00\0"), max_size=4)

@@ -19,9 +19,9 @@ from gymnasium import spaces
 import rollout
 from rollout.dataset import DamagedFile, DatasetError, DatasetWarning, Writer, manifest
 from rollout.dataset.store import Store
-from tests.dataset.common import SPACES, assert_same, files_of, numbered, store
+from tests import ROOT
+from tests.support.rollouts import SPACES, assert_same, files_of, numbered, store
 
-ROOT = Path(__file__).parents[2]
 CHILD = [sys.executable, "-m", "tests.dataset.child"]
 CONFIG = {"seed": 1, "env": {"id": "A"}, "pool": {"num_envs": 4, "num_workers": 2}}
 

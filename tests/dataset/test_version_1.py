@@ -20,7 +20,7 @@ from rollout import Ragged
 from rollout import _tree as tree
 from rollout.cli import main
 from rollout.dataset import DatasetError, StandIn, Writer, manifest
-from tests.dataset.common import assert_same
+from tests.support.rollouts import assert_same
 
 PATH = Path(__file__).parents[1] / "fixtures" / "dataset-v1"
 MINIGRID = PATH.with_name("dataset-v1-minigrid")

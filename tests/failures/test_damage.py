@@ -10,9 +10,9 @@ import pytest
 
 import rollout
 from rollout._shm import Channel
-from tests.failures import envs
-from tests.failures.envs import Fault, Tracer
-from tests.failures.helpers import check_rows, policy, run, two_workers
+from tests.support import faults
+from tests.support.faults import Fault, Tracer
+from tests.support.helpers import check_rows, policy, run, two_workers
 
 CONTROL, RING = 4096, 2**16  # the bytes of a segment: counters, then commands, results and replies
 RESULTS_PUBLISHED, REPLIES_PUBLISHED = 256, 512
@@ -36,7 +36,7 @@ SCRIBBLES = {
 
 def scribble_and_linger(name):
     SCRIBBLES[name]()
-    envs.hang_in_python()
+    faults.hang_in_python()
 
 
 @pytest.mark.parametrize("name", SCRIBBLES)
@@ -63,7 +63,7 @@ class Mine:
     """Ends the worker while it writes the record that holds this."""
 
     def __reduce__(self):
-        envs.sigkill()
+        faults.sigkill()
 
 
 class Mined(Tracer):

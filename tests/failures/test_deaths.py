@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 import rollout
-from tests.failures import envs
-from tests.failures.envs import Fault, Tracer, wait_for
-from tests.failures.helpers import (
+from tests.support import faults
+from tests.support.faults import Fault, Tracer, wait_for
+from tests.support.helpers import (
     check_rows,
     failure,
     is_running,
@@ -27,9 +27,9 @@ from tests.failures.helpers import (
 pytestmark = pytest.mark.usefixtures("start_method")
 
 DEATHS = {
-    envs.sigkill: (-signal.SIGKILL, "killed by SIGKILL"),
-    envs.segfault: (-signal.SIGSEGV, "killed by SIGSEGV"),
-    envs.quiet_exit: (0, "exited with code 0"),
+    faults.sigkill: (-signal.SIGKILL, "killed by SIGKILL"),
+    faults.segfault: (-signal.SIGSEGV, "killed by SIGSEGV"),
+    faults.quiet_exit: (0, "exited with code 0"),
 }
 
 
@@ -45,7 +45,7 @@ def test_a_death_names_its_envs_phase_and_signal(death, phase):
     error, (exitcode, words) = caught.value, DEATHS[death]
     assert (error.env_ids, error.phase, error.exitcode) == ([10, 11], phase, exitcode)
     assert f"{words} while in {phase} of env 11" in str(error)
-    assert ("in segfault" in str(error)) == (death is envs.segfault)  # its stack
+    assert ("in segfault" in str(error)) == (death is faults.segfault)  # its stack
     assert vars(pickle.loads(pickle.dumps(error))) == vars(error)
 
 
@@ -66,7 +66,7 @@ def test_a_death_shows_and_ends_the_simulator_that_outlives_the_worker():
     def start_simulator(env):
         return subprocess.Popen(["sleep", "60"], close_fds=False).pid
 
-    with rollout.Pool(partial(Tracer, Fault(envs.segfault)), 1) as pool:
+    with rollout.Pool(partial(Tracer, Fault(faults.segfault)), 1) as pool:
         simulator = psutil.Process(pool.apply(start_simulator)[0])
         with pytest.raises(rollout.WorkerDied):
             run(pool)
@@ -75,14 +75,14 @@ def test_a_death_shows_and_ends_the_simulator_that_outlives_the_worker():
 
 def test_a_death_inside_apply_is_raised_there():
     with rollout.Pool(Tracer, 1) as pool, pytest.raises(rollout.WorkerDied) as caught:
-        pool.apply(lambda env: envs.sigkill())
+        pool.apply(lambda env: faults.sigkill())
     assert caught.value.phase == "call"
 
 
 def test_a_death_shows_in_a_caller_that_ignores_sigchld():
     before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
-        with rollout.Pool(partial(Tracer, Fault(envs.sigkill)), 1) as pool:
+        with rollout.Pool(partial(Tracer, Fault(faults.sigkill)), 1) as pool:
             assert failure(rollout.WorkerDied, run, pool).exitcode == -signal.SIGKILL
     finally:
         signal.signal(signal.SIGCHLD, before)
@@ -92,7 +92,7 @@ def test_a_death_shows_in_a_caller_that_ignores_sigchld():
 @pytest.mark.parametrize(("phase", "nth"), [("build", 1), ("reset", 1), ("step", 3), ("reset", 2)])
 def test_an_exception_arrives_with_its_env_phase_and_traceback(phase, nth, num_workers, tmp_path):
     log = tmp_path / "log"
-    factories = [partial(Tracer, log=log), partial(Tracer, Fault(envs.boom, phase, nth))]
+    factories = [partial(Tracer, log=log), partial(Tracer, Fault(faults.boom, phase, nth))]
     with (
         pytest.raises(rollout.EnvError) as caught,
         rollout.Pool(factories, num_workers=num_workers) as pool,
@@ -109,8 +109,8 @@ def test_an_exception_arrives_with_its_env_phase_and_traceback(phase, nth, num_w
 @pytest.mark.parametrize(
     ("what", "words"),
     [
-        (envs.raise_awkward, "Awkward: 7 at the gate: no key"),
-        (envs.raise_with_lock, "locked out"),
+        (faults.raise_awkward, "Awkward: 7 at the gate: no key"),
+        (faults.raise_with_lock, "locked out"),
         (partial(sys.exit, 3), "SystemExit: 3"),
     ],
 )
@@ -127,7 +127,7 @@ def test_failures_of_the_same_moment_are_all_listed(tmp_path):
         wait_for(lambda: len(list(tmp_path.iterdir())) == 2)
         what()
 
-    whats = envs.boom, envs.raise_awkward, envs.raise_with_lock, envs.boom
+    whats = faults.boom, faults.raise_awkward, faults.raise_with_lock, faults.boom
     factories = [partial(Tracer, Fault(partial(together, what))) for what in whats]
     with rollout.Pool(factories, num_workers=2) as pool:
         error = failure(rollout.EnvError, run, pool)
@@ -148,7 +148,7 @@ def test_a_factory_that_the_worker_cannot_unpickle_is_a_build_error():
 
 
 def test_flush_after_a_failure_returns_the_good_rows():
-    with two_workers(Fault(envs.segfault, nth=8)) as pool:
+    with two_workers(Fault(faults.segfault, nth=8)) as pool:
         collector = rollout.Collector(pool, policy)
         with pytest.raises(rollout.WorkerDied):
             collector.collect(steps=20)
@@ -159,7 +159,7 @@ def test_flush_after_a_failure_returns_the_good_rows():
 
 def test_an_error_in_close_is_raised_after_all_envs_are_closed(tmp_path):
     make = partial(Tracer, log=tmp_path / "log")
-    pool = rollout.Pool([partial(make, Fault(envs.boom, "close")), make], num_workers=1)
+    pool = rollout.Pool([partial(make, Fault(faults.boom, "close")), make], num_workers=1)
     with pytest.raises(rollout.EnvError, match="env 0 failed in close"):
         pool.close()
     pool.close()

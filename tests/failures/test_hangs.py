@@ -11,9 +11,9 @@ import pytest
 
 import rollout
 from rollout._pool import watchdog
-from tests.failures import envs
-from tests.failures.envs import Fault, Tracer, wait_for
-from tests.failures.helpers import failure, pids, policy, run, script
+from tests.support import faults
+from tests.support.faults import Fault, Tracer, wait_for
+from tests.support.helpers import failure, pids, policy, run, script
 
 pytestmark = pytest.mark.usefixtures("start_method")
 
@@ -23,7 +23,7 @@ def hanging(hang, phase="step", marker=None, **options):
     return rollout.Pool([Tracer, stuck], num_workers=1, **options)
 
 
-@pytest.mark.parametrize("hang", [envs.hang_in_python, envs.hang_in_c])
+@pytest.mark.parametrize("hang", [faults.hang_in_python, faults.hang_in_c])
 def test_a_hang_gives_one_warning_with_the_env_and_its_stack(hang, monkeypatch, tmp_path):
     assert watchdog.STALL_SECONDS == 60
     with hanging(hang, marker=tmp_path / "stuck") as pool:
@@ -51,9 +51,9 @@ def test_a_slow_build_warns_and_does_not_time_out(monkeypatch):
 @pytest.mark.parametrize(
     ("hang", "phase", "stack"),
     [
-        (envs.hang_in_python, "reset", "in hang_in_python"),
-        (envs.hang_in_c, "step", "in hang_in_c"),
-        (envs.stop, "step", "did not report its stack"),
+        (faults.hang_in_python, "reset", "in hang_in_python"),
+        (faults.hang_in_c, "step", "in hang_in_c"),
+        (faults.stop, "step", "did not report its stack"),
     ],
 )
 def test_step_timeout_makes_a_hang_a_failure(hang, phase, stack):
@@ -97,7 +97,7 @@ def test_nothing_times_out_or_burns_cpu_while_the_learner_trains(monkeypatch):
 def test_a_job_that_was_suspended_does_not_time_out():
     source = """
         import os, signal, rollout
-        from tests.failures.envs import Tracer
+        from tests.support.faults import Tracer
         with rollout.Pool(lambda: Tracer(delay=0.3), 1, step_timeout=1) as pool:
             pool.send([0] * len(pool.recv()))
             pool.recv(0.15)

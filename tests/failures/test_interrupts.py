@@ -16,9 +16,9 @@ import pytest
 import rollout
 from rollout._os.cpus import usable_cpus
 from rollout._os.interrupts import Deferral
-from tests.failures import envs
-from tests.failures.envs import Fault, Tracer, wait_for
-from tests.failures.helpers import (
+from tests.support import faults
+from tests.support.faults import Fault, Tracer, wait_for
+from tests.support.helpers import (
     Audit,
     check_rows,
     descendants,
@@ -136,7 +136,7 @@ def test_an_interrupted_evaluate_leaves_every_env_in_use(moment):
 
 @pytest.mark.filterwarnings("ignore::rollout.RestartWarning")
 def test_restarts_go_through_under_a_hail_of_interrupts(moment):
-    factory = partial(Tracer, Fault(envs.sigkill, nth=8))
+    factory = partial(Tracer, Fault(faults.sigkill, nth=8))
     with rollout.Pool(factory, 1, on_failure="restart") as pool:
         collector = rollout.Collector(pool, policy)
         while not (finished := interrupted(10 * moment(), collector.collect, steps=20)):
@@ -175,7 +175,7 @@ def test_an_interrupted_close_can_be_finished(seconds):
 @pytest.mark.parametrize("seconds", [1e-3, 1e-2, 0.1, 0.5])
 def test_an_interrupted_start_leaves_nothing(seconds, num_workers):
     pool = rollout.Pool.__new__(rollout.Pool)
-    factory = partial(Tracer, Fault(envs.hang_in_python, "build"))
+    factory = partial(Tracer, Fault(faults.hang_in_python, "build"))
     before = descendants()
     assert not interrupted(seconds, pool.__init__, factory, num_workers=num_workers)
     assert descendants() == before
@@ -185,7 +185,7 @@ def test_an_interrupted_start_leaves_nothing(seconds, num_workers):
 def test_ctrl_c_in_a_terminal_reaches_only_the_parent_and_soon(call, tmp_path):
     source = f"""
         import sys, time, pathlib, rollout
-        from tests.failures.envs import Fault, Tracer, wait_for
+        from tests.support.faults import Fault, Tracer, wait_for
         gate = pathlib.Path(sys.argv[1])
         def block():
             print("blocked")
@@ -212,7 +212,7 @@ def test_ctrl_c_in_a_terminal_reaches_only_the_parent_and_soon(call, tmp_path):
 
 @pytest.mark.parametrize("through_collector", [False, True])
 def test_a_second_ctrl_c_stops_an_env_that_hangs_in_this_process(through_collector):
-    with rollout.Pool(partial(Tracer, Fault(envs.hang_in_python)), 1, num_workers=0) as pool:
+    with rollout.Pool(partial(Tracer, Fault(faults.hang_in_python)), 1, num_workers=0) as pool:
         presses = []
 
         def press(*_):
@@ -241,8 +241,8 @@ def test_a_held_signal_runs_its_own_handler_once_afterwards():
         with Deferral():
             with Deferral():
                 signal.raise_signal(signal.SIGTERM)
-            heard.append("books")
-        assert heard == ["books", "handler"]
+            heard.append("update")
+        assert heard == ["update", "handler"]
         assert signal.getsignal(signal.SIGTERM) is handler
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 import rollout
-from tests.failures import envs
-from tests.failures.envs import Fault, Tracer, wait_for
-from tests.failures.helpers import (
+from tests.support import faults
+from tests.support.faults import Fault, Tracer, wait_for
+from tests.support.helpers import (
     Audit,
     failure,
     is_running,
@@ -33,15 +33,15 @@ pytestmark = pytest.mark.usefixtures("start_method")
 
 STUCK_PARENT = """
     import os, subprocess, sys, time, rollout
-    from tests.failures import envs
+    from tests.support import faults
     def make(fault):
         subprocess.Popen(["sleep", "60"], start_new_session=True)
-        return envs.Tracer(fault, log=log)
+        return faults.Tracer(fault, log=log)
     def stuck():
         print("stuck")
-        envs.hang_in_c()
+        faults.hang_in_c()
     log, ending = sys.argv[1:]
-    pool = rollout.Pool([lambda: make(None), lambda: make(envs.Fault(stuck))], num_workers=2)
+    pool = rollout.Pool([lambda: make(None), lambda: make(faults.Fault(stuck))], num_workers=2)
     pool.send([0] * len(pool.recv(wait_all=True)))
     if ending == "fork" and not os.fork():  # a copy that holds all of the parent's descriptors
         os.read(0, 1)
@@ -83,12 +83,12 @@ def test_nothing_outlives_a_parent_with_a_stuck_env(tmp_path):
     assert len(list(zip(*map(end, STATUSES), strict=True))) == 3
 
 
-@pytest.mark.parametrize("hang", [envs.hang_in_python, envs.hang_in_c])
+@pytest.mark.parametrize("hang", [faults.hang_in_python, faults.hang_in_c])
 def test_an_env_that_blocks_in_close_is_killed_and_the_others_are_closed(hang, tmp_path):
     make = partial(Tracer, log=tmp_path / "log")
     blocked = partial(make, Fault(hang, "close"))
     # Holding the GIL, it would also keep the envs after it from being closed.
-    order = [blocked, make] if hang is envs.hang_in_python else [make, blocked]
+    order = [blocked, make] if hang is faults.hang_in_python else [make, blocked]
     pool = rollout.Pool([*order, make, make], num_workers=2, close_timeout=1.5)
     began = time.monotonic()
     words = rf"in env \[{order.index(blocked)}\].*close_timeout=1.5 s(.|\n)*in {hang.__name__}"
@@ -101,7 +101,7 @@ def test_an_env_that_blocks_in_close_is_killed_and_the_others_are_closed(hang, t
 
 def test_close_reaches_envs_behind_a_step_that_never_ends(tmp_path):
     make = partial(Tracer, log=tmp_path / "log")
-    factories = [partial(make, Fault(envs.hang_in_python)), make]
+    factories = [partial(make, Fault(faults.hang_in_python)), make]
     with rollout.Pool(factories, num_workers=1, close_timeout=2) as pool:
         run(pool, 1)
     assert len((tmp_path / "log").read_text().splitlines()) == 2
@@ -115,8 +115,8 @@ def test_a_pool_that_is_dropped_is_closed(tmp_path):
 def test_killing_everything_leaves_nothing_in_dev_shm():
     source = """
         import rollout
-        from tests.failures.envs import Tracer
-        from tests.failures.helpers import run
+        from tests.support.faults import Tracer
+        from tests.support.helpers import run
         rollout.Pool(Tracer, 1, num_workers=0).close()
         print()
         while True:
@@ -171,7 +171,7 @@ def test_running_out_of_descriptors_is_an_error_that_leaks_none():
     source = """
         import itertools, resource, psutil, rollout
         from rollout._os.cpus import usable_cpus
-        from tests.failures.envs import Tracer
+        from tests.support.faults import Tracer
         rollout.Pool(Tracer, 1, num_workers=0).close()
         me, most = psutil.Process(), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         before = me.num_fds()
@@ -189,7 +189,7 @@ def test_running_out_of_descriptors_is_an_error_that_leaks_none():
 def test_memory_stays_flat_under_ever_new_names_and_keys():
     source = """
         import itertools, numpy as np, psutil, rollout
-        from tests.failures.envs import ACTIONS, OBSERVATIONS
+        from tests.support.faults import ACTIONS, OBSERVATIONS
         class Mayflies(rollout.drivers.AgentsDriver):
             numbers, obs = itertools.count(), np.int64([0, 0, 0])
             def spaces(self, agent):
@@ -276,7 +276,7 @@ def test_a_forked_copy_keeps_its_batches_and_cannot_disturb_the_pool():
 def test_a_forked_copy_that_exits_normally_closes_nothing():
     source = """
         import os, sys, rollout
-        from tests.failures.envs import Tracer
+        from tests.support.faults import Tracer
         with rollout.Pool(Tracer, 1) as pool:
             if not os.fork():
                 sys.exit()

@@ -10,9 +10,9 @@ import pytest
 
 import rollout
 from rollout import UsageError
-from tests.failures import envs
-from tests.failures.envs import Fault, Tracer, wait_for
-from tests.failures.helpers import Audit, check_rows, failure, policy, run
+from tests.support import faults
+from tests.support.faults import Fault, Tracer, wait_for
+from tests.support.helpers import Audit, check_rows, failure, policy, run
 
 pytestmark = pytest.mark.usefixtures("start_method")
 
@@ -131,14 +131,14 @@ def test_attributes_through_two_wrappers():
             assert (error.env_ids, error.phase) == ([0, 1], "call")
             assert words in str(error)
         with pytest.raises(rollout.EnvError, match="result from env 0 cannot be unpickled"):
-            pool.apply(lambda env: envs.Awkward(1, 2, 3))
+            pool.apply(lambda env: faults.Awkward(1, 2, 3))
         assert pool.recv(wait_all=True).outcomes.infos.column("level").tolist() == [3, 3]
 
 
 def test_the_error_of_a_call_that_nobody_waits_for_is_raised_once():
     with rollout.Pool(Tracer, 1) as pool:
-        kept = pool.apply(lambda env: envs.raise_awkward(), wait=False)
-        pool.apply(lambda env: envs.boom(), wait=False)
+        kept = pool.apply(lambda env: faults.raise_awkward(), wait=False)
+        pool.apply(lambda env: faults.boom(), wait=False)
         failure(rollout.EnvError, run, pool, match="not waited for.*fell over")
         run(pool)
         messages = {str(failure(rollout.EnvError, kept.result)) for _ in range(2)}
@@ -171,8 +171,8 @@ def test_roles_let_spaces_differ():
 @pytest.mark.parametrize(
     ("factory", "kind", "on_failure"),
     [
-        (partial(Tracer, Fault(envs.boom, "build")), rollout.EnvError, "restart"),
-        (partial(Tracer, Fault(envs.segfault, "build")), rollout.WorkerDied, "raise"),
+        (partial(Tracer, Fault(faults.boom, "build")), rollout.EnvError, "restart"),
+        (partial(Tracer, Fault(faults.segfault, "build")), rollout.WorkerDied, "raise"),
         (partial(other_space, action_space=gym.spaces.Discrete(2)), rollout.EnvError, "raise"),
     ],
 )
@@ -192,7 +192,7 @@ def nested(depth):
     return gym.spaces.Tuple([nested(depth - 1)]) if depth else gym.spaces.Discrete(2)
 
 
-class Crowd(envs.Pair):
+class TooManyAgents(faults.Pair):
     def reset(self, seed, options):
         return dict.fromkeys(range(2**16 + 1), np.int64([0, 0, 0])), None
 
@@ -214,7 +214,7 @@ class Endless(Tracer):
     ("factory", "words"),
     [
         (partial(other_space, observation_space=nested(33)), "may nest 32 levels"),
-        (Crowd, "65,536 agents, found 65,537"),
+        (TooManyAgents, "65,536 agents, found 65,537"),
         (Giant, "a record may hold 2,147,483,648 bytes"),
         (Endless, "a sequence may hold 67,108,864 items"),
     ],

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 import rollout
-from tests.failures import envs
-from tests.failures.envs import LIFE, STEP, Fault, Host, Leaky, Pair, Tracer, wait_for
-from tests.failures.helpers import (
+from tests.support import faults
+from tests.support.faults import LIFE, STEP, Fault, Host, Leaky, Pair, Tracer, wait_for
+from tests.support.helpers import (
     Audit,
     check_rows,
     failure,
@@ -57,11 +57,11 @@ def undisturbed():
 @pytest.mark.parametrize(
     ("what", "options"),
     [
-        (envs.segfault, {}),
-        (envs.boom, {}),
-        (envs.boom, {"num_workers": 0}),
-        (envs.quiet_exit, {"ordered": True}),
-        (envs.hang_in_c, {"step_timeout": 1}),
+        (faults.segfault, {}),
+        (faults.boom, {}),
+        (faults.boom, {"num_workers": 0}),
+        (faults.quiet_exit, {"ordered": True}),
+        (faults.hang_in_c, {"step_timeout": 1}),
     ],
 )
 def test_collect_gives_all_its_steps_and_truncates_cut_lives(what, options, once, undisturbed):
@@ -86,7 +86,7 @@ def test_collect_gives_all_its_steps_and_truncates_cut_lives(what, options, once
         assert (getattr(data, column)[spared] == getattr(undisturbed, column)[spared]).all()
 
 
-@pytest.mark.parametrize("what", [envs.boom, envs.sigkill])
+@pytest.mark.parametrize("what", [faults.boom, faults.sigkill])
 @pytest.mark.parametrize(("kind", "num_envs"), [(Pair, 4), (Host, 8)])
 def test_agents_and_hosted_envs_restart_too(kind, num_envs, what, once):
     with restarting(once(what, nth=8), kind) as pool:
@@ -101,7 +101,7 @@ def test_agents_and_hosted_envs_restart_too(kind, num_envs, what, once):
 
 def test_roles_survive_a_restart(once):
     roles = {"roles": lambda env_id, agent: agent}
-    with restarting(once(envs.sigkill, nth=8), Pair, **roles) as pool:
+    with restarting(once(faults.sigkill, nth=8), Pair, **roles) as pool:
         result = rollout.Collector(pool, {"left": policy, "right": policy}).collect(steps=20)
     for agent, role in enumerate(["left", "right"]):
         check_rows(result[role])
@@ -110,7 +110,7 @@ def test_roles_survive_a_restart(once):
 
 
 def test_the_final_step_before_a_failed_autoreset_is_kept(once):
-    with restarting(once(envs.boom, "reset", 2)) as pool:
+    with restarting(once(faults.boom, "reset", 2)) as pool:
         data = rollout.Collector(pool, policy).collect(steps=10)
     check_rows(data)
     own = data[data.env_id == 3]
@@ -133,7 +133,7 @@ def test_a_worker_that_dies_between_calls_starts_new_lives():
 
 
 def test_evaluate_counts_only_whole_episodes(once):
-    with restarting(once(envs.segfault, nth=8)) as pool:
+    with restarting(once(faults.segfault, nth=8)) as pool:
         episodes = rollout.Collector(pool, policy).evaluate(episodes=12)
         assert pool.stats()["restarts"] == 1
     assert np.bincount(episodes.env_id).tolist() == [3] * 4
@@ -141,7 +141,7 @@ def test_evaluate_counts_only_whole_episodes(once):
 
 
 def test_lock_step_batches_keep_every_env(once):
-    with restarting(once(envs.sigkill, nth=8)) as pool:
+    with restarting(once(faults.sigkill, nth=8)) as pool:
         audit = Audit()
         for _ in range(20):
             batch = audit.add(pool.recv(wait_all=True))
@@ -176,7 +176,7 @@ def test_set_attr_is_set_again_before_the_first_reset():
 
 
 def test_a_call_that_the_dead_worker_never_began_goes_to_its_replacement(once):
-    factory = partial(Tracer, once(envs.segfault))
+    factory = partial(Tracer, once(faults.segfault))
     with rollout.Pool(factory, 1, on_failure="restart") as pool:
         run(pool, 1)
         pending = pool.apply(lambda env: os.getpid(), wait=False)
@@ -189,7 +189,7 @@ def test_a_call_that_the_dead_worker_never_began_goes_to_its_replacement(once):
 
 def test_a_call_that_kills_its_worker_raises_and_is_not_tried_again():
     with rollout.Pool(Tracer, 1, on_failure="restart") as pool:
-        deadly = pool.apply(lambda env: envs.segfault(), wait=False)
+        deadly = pool.apply(lambda env: faults.segfault(), wait=False)
         assert pool.get_attr("level") == [0]
         with pytest.raises(rollout.WorkerDied, match="in call of env 0"):
             deadly.result()
@@ -198,7 +198,7 @@ def test_a_call_that_kills_its_worker_raises_and_is_not_tried_again():
 
 
 def test_restarts_are_capped():
-    factory = partial(Tracer, Fault(envs.boom, nth=3))
+    factory = partial(Tracer, Fault(faults.boom, nth=3))
     with rollout.Pool(factory, 1, on_failure="restart", max_restarts=2) as pool:
         collector = rollout.Collector(pool, policy)
         with pytest.warns(rollout.RestartWarning) as warned:
@@ -212,7 +212,7 @@ def test_a_replacement_that_fails_to_build_is_replaced_in_turn(tmp_path):
     def flaky():
         launches = len(list(tmp_path.iterdir()))
         (tmp_path / str(launches)).touch()
-        return Tracer([Fault(envs.sigkill, nth=3), Fault(envs.boom, "build"), None][launches])
+        return Tracer([Fault(faults.sigkill, nth=3), Fault(faults.boom, "build"), None][launches])
 
     with rollout.Pool([Tracer, flaky, Tracer], num_workers=1, on_failure="restart") as pool:
         data = rollout.Collector(pool, policy).collect(steps=10)
@@ -223,7 +223,7 @@ def test_a_replacement_that_fails_to_build_is_replaced_in_turn(tmp_path):
 
 def test_a_replacement_with_other_spaces_is_an_error(tmp_path):
     def fickle():
-        env = Tracer(Fault(envs.sigkill))
+        env = Tracer(Fault(faults.sigkill))
         if (tmp_path / "built").exists():
             env.action_space = type(env.action_space)(2)
         (tmp_path / "built").touch()
@@ -235,7 +235,7 @@ def test_a_replacement_with_other_spaces_is_an_error(tmp_path):
 
 def test_a_failed_worker_closes_its_envs(tmp_path, once):
     make = partial(Tracer, log=tmp_path / "log")
-    factories = [make, partial(make, once(envs.boom))]
+    factories = [make, partial(make, once(faults.boom))]
     with rollout.Pool(factories, num_workers=1, on_failure="restart") as pool:
         run(pool, 3)
         assert len((tmp_path / "log").read_text().splitlines()) == 2

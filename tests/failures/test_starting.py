@@ -12,8 +12,8 @@ import pytest
 
 import rollout
 from rollout._os.cpus import usable_cpus
-from tests.failures.envs import Tracer
-from tests.failures.helpers import failure, output_of, run
+from tests.support.faults import Tracer
+from tests.support.helpers import failure, output_of, run
 
 pytestmark = pytest.mark.usefixtures("start_method")
 
@@ -52,7 +52,7 @@ def test_a_script_needs_no_main_guard_and_runs_once(way, tmp_path):
 
 def test_a_module_beside_the_script_is_found_from_another_folder(tmp_path):
     (tmp_path / "beside.py").write_text(
-        "from tests.failures.envs import *\ndef make(): return Tracer()"
+        "from tests.support.faults import *\ndef make(): return Tracer()"
     )
     source = """
         import beside, rollout
@@ -86,7 +86,7 @@ def test_ids_registered_in_the_parent_keep_their_kwargs_and_time_limit(monkeypat
 def test_workers_pay_no_memory_for_torch_and_have_one_blas_thread():
     source = """
         import os, psutil, threadpoolctl, numpy as np, torch, rollout
-        from tests.failures.envs import Tracer
+        from tests.support.faults import Tracer
         def look(env):
             np.ones((300, 300)) @ np.ones((300, 300))
             own = psutil.Process().memory_full_info().uss
@@ -138,8 +138,8 @@ def test_a_pool_works_in_a_daemon_process_and_in_another_pool():
 def test_on_one_cpu_the_default_is_one_worker_and_eight_do_not_spin():
     source = """
         import os, time, rollout
-        from tests.failures.envs import Tracer
-        from tests.failures.helpers import run
+        from tests.support.faults import Tracer
+        from tests.support.helpers import run
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         with rollout.Pool(Tracer, 8) as pool:
             print(pool.num_workers)

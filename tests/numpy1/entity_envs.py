@@ -122,7 +122,7 @@ class Scripted(Environment):
         return self.reset()
 
 
-def scene(move=None, aim=None, call=None, **changes):
+def observation_with(move=None, aim=None, call=None, **changes):
     """Three walls without ids, two units, and a flag that has only an id."""
     fields = {
         "features": {"Unit": [(1, 2), (3, 4)], "Wall": [[7], [8], [9]]},

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.pages import programs, run
+from tests.support.pages import programs, run
 
 PROGRAMS = programs("python numpy1")
 

@@ -13,8 +13,8 @@ from tests.numpy1.entity_envs import (
     Replayable,
     Scripted,
     env_list,
+    observation_with,
     rust_snakes,
-    scene,
 )
 
 
@@ -101,9 +101,11 @@ def test_a_factory_that_builds_something_else_is_an_error():
 
 def test_flags_cover_every_env_if_any_gives_them():
     mask = [[True, False, False], [False, True, False]]
-    masked = scene(move={"actor_types": ["Unit"], "mask": mask}, visible={"Unit": [False, True]})
-    scenes = iter([scene(), masked, scene()])
-    envs = VecEnv(lambda: Scripted(next(scenes)), 3, 0)
+    masked = observation_with(
+        move={"actor_types": ["Unit"], "mask": mask}, visible={"Unit": [False, True]}
+    )
+    observations = iter([observation_with(), masked, observation_with()])
+    envs = VecEnv(lambda: Scripted(next(observations)), 3, 0)
     batch = envs.reset(envs.obs_space())
     envs.close()
     assert list(batch.visible) == ["Unit"]

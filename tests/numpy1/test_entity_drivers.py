@@ -3,7 +3,6 @@ import runpy
 import signal
 from collections import Counter
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from rollout import Ragged
 from rollout._codec import codecs
 from rollout._tree import take
 from rollout.drivers.entity_gym import is_entity_space, random_actions, seeded_host
+from tests import ROOT
 from tests.numpy1.entity_envs import (
     EXAMPLES,
     Mortal,
@@ -25,12 +25,12 @@ from tests.numpy1.entity_envs import (
     Serial,
     buffers,
     env_list,
+    observation_with,
     plain,
     plain_rows,
     policy_for,
     replayables,
     rust_snakes,
-    scene,
 )
 
 
@@ -98,7 +98,9 @@ def test_rows_need_no_pickle(monkeypatch):
 
 def test_indices_count_entities_without_ids_or_features():
     masks = {"actor_ids": ["b", "a"], "actee_types": ["Flag", "Unit"], "mask": np.eye(2, 3) > 0}
-    with scripted(scene(aim=masks, call=[False, True], visible={"Wall": [1, 0, 1]})) as pool:
+    with scripted(
+        observation_with(aim=masks, call=[False, True], visible={"Wall": [1, 0, 1]})
+    ) as pool:
         batch = pool.recv()
         assert batch.obs["entities"]["Flag"].values.shape == (1, 0)
         assert plain(take(batch.obs, 0)) == {
@@ -119,7 +121,7 @@ def test_indices_count_entities_without_ids_or_features():
 
 
 def test_by_default_every_entity_with_an_id_takes_part_in_declared_order():
-    with scripted(scene(aim={"mask": None})) as pool:
+    with scripted(observation_with(aim={"mask": None})) as pool:
         offer = plain(take(pool.recv().obs["actions"]["aim"], 0))
         assert offer["actors"] == offer["actees"] == [3, 4, 5]
         pool.send(answer(aim=(2, 1, 0)))
@@ -128,7 +130,7 @@ def test_by_default_every_entity_with_an_id_takes_part_in_declared_order():
 
 
 def test_an_action_that_is_not_offered_has_no_actors_and_is_not_passed_on():
-    with scripted(scene(actions={})) as pool:
+    with scripted(observation_with(actions={})) as pool:
         batch = pool.recv()
         assert not any(len(offer["actors"].values) for offer in batch.obs["actions"].values())
         pool.send(policy_for(pool)(batch))
@@ -137,8 +139,12 @@ def test_an_action_that_is_not_offered_has_no_actors_and_is_not_passed_on():
 
 def test_masked_and_unmasked_envs_share_a_batch():
     mask = [[True, False, False], [False, True, False]]
-    masked = scene(move={"actor_types": ["Unit"], "mask": mask}, visible={"Unit": [False, True]})
-    with rollout.Pool([partial(Scripted, s) for s in (scene(), masked, scene())]) as pool:
+    masked = observation_with(
+        move={"actor_types": ["Unit"], "mask": mask}, visible={"Unit": [False, True]}
+    )
+    with rollout.Pool(
+        [partial(Scripted, s) for s in (observation_with(), masked, observation_with())]
+    ) as pool:
         obs = pool.recv(wait_all=True).obs
     free = [[True] * 3] * 2
     assert [rows.tolist() for rows in obs["actions"]["move"]["mask"]] == [free, mask, free]
@@ -146,26 +152,38 @@ def test_masked_and_unmasked_envs_share_a_batch():
 
 
 def test_an_env_that_is_done_at_once_is_reset_again_and_keeps_its_metrics():
-    script = [scene(done=True, metrics={"score": score}) for score in (5, 1)]
-    with scripted(*script, scene(metrics={"score": 3, "other": 2})) as pool:
+    script = [observation_with(done=True, metrics={"score": score}) for score in (5, 1)]
+    with scripted(*script, observation_with(metrics={"score": 3, "other": 2})) as pool:
         assert pool.recv().metrics == {"score": (3, 9, 1, 5), "other": (1, 2, 2, 2)}
 
 
 @pytest.mark.parametrize(
     ("observation", "message"),
     [
-        (scene(done=True), "done after 100 resets"),
-        (scene(features={"Ghost": [[1]]}), "entity types among .* found 'Ghost'"),
-        (scene(features={"Unit": [(1, 2), (3,)]}), r"entities\['Unit'\]: expected 2 numbers"),
-        (scene(features={"Unit": [(1, 2), (3, None)]}), "expected 2 numbers"),
-        (scene(features={"Unit": np.zeros((2, 3))}), r"\['Unit'\].*shape \(2, 2\)"),
-        (scene(move={"actor_types": ["Ghost"]}), r"\['move'\]: expected entity types among"),
-        (scene(ids={"Unit": ["a"]}), "an id for each of 2 entities, found 1"),
-        (scene(visible={"Unit": [True]}), r"visibility of shape \(2,\), found \(1,\)"),
-        (scene(move={"actor_ids": ["c"]}), r"actions\['move'\].* the id 'c', found none"),
-        (scene(ids={"Unit": ["a", "b"], "Flag": ["b"]}), "the id 'b', found several"),
-        (scene(move={"actor_types": ["Wall"]}), "ids for the entities of type 'Wall'"),
-        (scene(move={"actor_types": ["Unit"], "mask": np.ones((3, 2))}), r"mask of shape \(2, 3\)"),
+        (observation_with(done=True), "done after 100 resets"),
+        (observation_with(features={"Ghost": [[1]]}), "entity types among .* found 'Ghost'"),
+        (
+            observation_with(features={"Unit": [(1, 2), (3,)]}),
+            r"entities\['Unit'\]: expected 2 numbers",
+        ),
+        (observation_with(features={"Unit": [(1, 2), (3, None)]}), "expected 2 numbers"),
+        (observation_with(features={"Unit": np.zeros((2, 3))}), r"\['Unit'\].*shape \(2, 2\)"),
+        (
+            observation_with(move={"actor_types": ["Ghost"]}),
+            r"\['move'\]: expected entity types among",
+        ),
+        (observation_with(ids={"Unit": ["a"]}), "an id for each of 2 entities, found 1"),
+        (observation_with(visible={"Unit": [True]}), r"visibility of shape \(2,\), found \(1,\)"),
+        (
+            observation_with(move={"actor_ids": ["c"]}),
+            r"actions\['move'\].* the id 'c', found none",
+        ),
+        (observation_with(ids={"Unit": ["a", "b"], "Flag": ["b"]}), "the id 'b', found several"),
+        (observation_with(move={"actor_types": ["Wall"]}), "ids for the entities of type 'Wall'"),
+        (
+            observation_with(move={"actor_types": ["Unit"], "mask": np.ones((3, 2))}),
+            r"mask of shape \(2, 3\)",
+        ),
     ],
 )
 def test_a_bad_observation_is_named(observation, message):
@@ -183,7 +201,7 @@ def test_a_bad_observation_is_named(observation, message):
     ],
 )
 def test_a_bad_action_never_reaches_the_env(action, error, message):
-    with scripted(scene()) as pool, pytest.raises(error, match=message):
+    with scripted(observation_with()) as pool, pytest.raises(error, match=message):
         pool.recv()
         pool.send(action)
         pool.recv()
@@ -275,22 +293,26 @@ def test_the_metrics_of_a_host_count_once():
     assert 0 < ends < 40
 
 
-def scripted_host(*scenes):
-    envs = iter([Scripted(each) for each in scenes])
-    return EnvList(lambda: next(envs), len(scenes))
+def scripted_host(*observations):
+    envs = iter([Scripted(each) for each in observations])
+    return EnvList(lambda: next(envs), len(observations))
 
 
 def test_a_host_may_mask_only_some_of_its_envs():
     ids = {"Wall": [0, 1, 2], "Unit": ["a", "b"], "Flag": ["flag"]}
     mask = [[True, False, False], [False, True, False]]
-    masked = scene(move={"actor_types": ["Unit"], "mask": mask}, ids=ids)
-    with rollout.Pool(partial(scripted_host, scene(ids=ids), masked), 1, num_workers=0) as pool:
+    masked = observation_with(move={"actor_types": ["Unit"], "mask": mask}, ids=ids)
+    with rollout.Pool(
+        partial(scripted_host, observation_with(ids=ids), masked), 1, num_workers=0
+    ) as pool:
         found = pool.recv().obs["actions"]["move"]["mask"]
     assert [rows.tolist() for rows in found] == [[[True] * 3] * 2, mask]
 
 
 def test_a_host_whose_visibility_skips_an_env_is_an_error():
-    host = partial(scripted_host, scene(visible={"Unit": [True, False]}), scene())
+    host = partial(
+        scripted_host, observation_with(visible={"Unit": [True, False]}), observation_with()
+    )
     message = r"visible\['Unit'\]: expected lengths \[2 2\], found \[2\]"
     with pytest.raises(rollout.EnvError, match=message), rollout.Pool(host, 1) as pool:
         pool.recv()
@@ -337,5 +359,5 @@ def test_rust_hosts_follow_the_pools_seeds_also_after_a_restart():
 
 
 def test_the_example_picks_the_best_cherries(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/entities.py"), run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/entities.py"), run_name="__main__")
     assert "mean return of 64 episodes: 1.000" in capsys.readouterr().out

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import gym
 import numpy as np
@@ -9,8 +8,9 @@ from gymnasium import spaces
 
 import rollout
 from rollout.drivers.protocols import from_gym
-from tests import agents
-from tests.rocket import match
+from tests import ROOT
+from tests.support import agents
+from tests.support.rocket import match
 
 
 @pytest.mark.parametrize("roles", [None, lambda env_id, agent: agent.partition("-")[0]])
@@ -36,7 +36,7 @@ def test_a_game_state_from_one_env_starts_another():
 
 
 def test_the_self_play_example_runs():
-    example = Path(__file__).parents[2] / "examples" / "rocket_league_self_play.py"
+    example = ROOT / "examples" / "rocket_league_self_play.py"
     run = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=120)
     assert run.returncode == 0, run.stderr
     assert run.stdout.count("mean reward") == 5

@@ -1,0 +1,43 @@
+"""Gymnasium's vector envs, and rollout's stand-in for them."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from bench.compare.contenders import Counts, without_filler
+from bench.compare.spec import Workload
+
+
+def serial(workload: Workload, **settings: Any) -> Counts:
+    return _build_and_step(workload, SyncVectorEnv, settings)
+
+
+def subprocess(workload: Workload, **settings: Any) -> Counts:
+    return _build_and_step(workload, AsyncVectorEnv, settings)
+
+
+def adapter(workload: Workload, **settings: Any) -> Counts:
+    from rollout.adapters.gymnasium import VectorEnv
+
+    return _build_and_step(workload, VectorEnv, settings)
+
+
+def batched(workload: Workload) -> Counts:
+    """One NumPy-vectorised env in the caller's process."""
+    return _step(workload, workload.make_env(workload.num_envs))
+
+
+def _build_and_step(workload: Workload, build: Callable[..., VectorEnv], settings: dict) -> Counts:
+    return _step(workload, build([workload.make_env] * workload.num_envs, **settings))
+
+
+def _step(workload: Workload, envs: VectorEnv) -> Counts:
+    with closing(envs):
+        policy = workload.make_policy()
+        has_filler = envs.metadata["autoreset_mode"] is AutoresetMode.NEXT_STEP
+        obs, _ = envs.reset(seed=0)
+        while True:
+            obs, _, terminated, truncated, _ = envs.step(policy(obs))
+            yield without_filler(terminated, truncated) if has_filler else len(obs)

@@ -1,0 +1,38 @@
+"""rollout's own interface. Its adapters are timed in the modules of the libraries they serve."""
+
+from functools import partial
+from typing import Any
+
+import rollout
+from bench.compare.contenders import Counts
+from bench.compare.spec import CPUS, Workload
+from rollout._tree import leaves
+
+
+def plain(workload: Workload, **settings: Any) -> Counts:
+    return _step(workload, rollout.Pool(workload.make_env, workload.num_envs, seed=0, **settings))
+
+
+def batched(workload: Workload, hosts: int = CPUS) -> Counts:
+    """The envs are split evenly between `hosts` vector envs."""
+    make_host = partial(workload.make_env, workload.num_envs // hosts)
+    return _step(workload, rollout.Pool(make_host, hosts, seed=0))
+
+
+def collector(workload: Workload) -> Counts:
+    with rollout.Pool(workload.make_env, workload.num_envs, seed=0) as pool:
+        policy = workload.make_policy()
+        collector = rollout.Collector(pool, lambda batch: policy(batch.obs))
+        row_bytes = sum(leaf[0].nbytes for leaf in leaves(pool.recv().obs) if leaf.dtype != object)
+        steps = min(128, max(4, 2**27 // (row_bytes * workload.num_envs)))
+        while True:
+            yield len(collector.collect(steps=steps))
+
+
+def _step(workload: Workload, pool: rollout.Pool) -> Counts:
+    with pool:
+        policy = workload.make_policy()
+        while True:
+            batch = pool.recv()
+            pool.send(policy(batch.obs))
+            yield len(batch.outcomes)

@@ -1,0 +1,119 @@
+"""Time rollout beside its peers and the limit: `python -m bench.compare [workload ...]`."""
+
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+from cyclopts.validators import Number
+
+from bench.compare import report
+from bench.compare.process import ContenderFailed, ContenderProcess
+from bench.compare.results import Entry, Race, Results
+from bench.compare.spec import CPUS, Contender, Workload
+from bench.compare.timer import Sample
+from bench.compare.workloads import WORKLOADS
+
+PACKAGES = "numpy torch gymnasium stable-baselines3 pufferlib envpool rlgym-learn entity-gym"
+
+
+def run_race(workload: Workload, contenders: list[Contender], rounds: int, seconds: float) -> Race:
+    entries = [Entry(each.name, each.role, each.settings) for each in contenders]
+    with ExitStack() as stack:
+        # They all start at once, and each is frozen when it is ready.
+        processes = {
+            each.name: stack.enter_context(closing(ContenderProcess(workload, each)))
+            for each in contenders
+            if each.survives_freezing
+        }
+        for entry in entries:
+            if entry.name in processes:
+                with _noting_failure(workload, entry):
+                    processes[entry.name].wait_until_ready()
+
+        def measure(contender: Contender) -> Sample:
+            if contender.survives_freezing:
+                return processes[contender.name].measure(seconds)
+            with closing(ContenderProcess(workload, contender)) as process:
+                process.wait_until_ready()
+                return process.measure(seconds)
+
+        order = list(zip(contenders, entries, strict=True))
+        for _ in range(rounds):
+            for contender, entry in order:
+                if entry.error is None:
+                    with _noting_failure(workload, entry):
+                        sample = measure(contender)
+                        entry.rates.append(sample.steps / sample.seconds)
+                        entry.stalls += sample.stalls
+                        entry.disturbed_rounds += sample.disturbed
+            order.reverse()  # A drift in the machine's speed then favours nobody.
+    return Race(workload.name, workload.targets, entries)
+
+
+@contextmanager
+def _noting_failure(workload: Workload, entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except ContenderFailed as failure:
+        entry.error = str(failure)
+        print(f"{entry.name} failed on {workload.name}:\n{failure}\n", file=sys.stderr)
+
+
+def _machine() -> str:
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpu = models[0] if models else platform.machine()
+    return f"{CPUS} cores of {cpu}, {platform.system()}, Python {platform.python_version()}"
+
+
+def _check_names(kind: str, given: list[str], known: list[str]) -> None:
+    for name in given:
+        if name not in known:
+            sys.exit(f"Unknown {kind} {name!r}. Choose from: {', '.join(dict.fromkeys(known))}")
+
+
+def main(
+    *workloads: str,
+    rounds: Annotated[int, Parameter(validator=Number(gt=0))] = 5,
+    seconds: Annotated[float, Parameter(validator=Number(gt=0))] = 0.5,
+    only: str | None = None,
+    json: Path | None = None,
+) -> None:
+    """Time rollout beside its peers and the limit. Exits with 1 if a contender failed.
+
+    Parameters
+    ----------
+    workloads
+        Names from bench/compare/workloads.py; all of them by default.
+    rounds
+        Turns that each contender gets.
+    seconds
+        Length of a turn.
+    only
+        Contenders to run, with commas between: rollout,limit.
+    json
+        File to keep the results in, for bench.compare.chart and bench.compare.report.
+    """
+    _check_names("workload", list(workloads), [each.name for each in WORKLOADS])
+    chosen = [each for each in WORKLOADS if each.name in workloads or not workloads]
+    known = [contender.name for workload in chosen for contender in workload.contenders]
+    names = only.split(",") if only else known
+    _check_names("contender", names, known)
+
+    versions = {package: version(package) for package in PACKAGES.split()}
+    results = Results(_machine(), versions, rounds, seconds)
+    print(report.method(results), end="\n\n", flush=True)
+    for workload in chosen:
+        if contenders := [each for each in workload.contenders if each.name in names]:
+            results.races.append(run_race(workload, contenders, rounds, seconds))
+            print(report.contenders_table(results.races[-1]), end="\n\n", flush=True)
+            if json:
+                results.save(json)
+    print(report.targets_table(results))
+    if any(entry.error for race in results.races for entry in race.entries):
+        sys.exit(1)

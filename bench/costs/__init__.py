@@ -1,0 +1,1 @@
+"""What rollout's own parts and features cost, in time and memory."""
