@@ -23,7 +23,7 @@ HOW_WORKERS_START = """
     from tests.support import faults
     faults.mark = iter([])  # which cannot be carried
     with rollout.Pool(faults.Tracer, 1) as pool:
-        print("fork" if pool.apply(lambda env: hasattr(envs, "mark"))[0] else "spawn")
+        print("fork" if pool.apply(lambda env: hasattr(faults, "mark"))[0] else "spawn")
 """
 
 
