@@ -2,13 +2,21 @@
 
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 _STDLIB = sysconfig.get_path("stdlib")
+_IS_LIVE: dict[str, Callable[[Any], object]] = {
+    "threading.Thread": lambda thread: thread.is_alive(),
+    "concurrent.futures.thread.ThreadPoolExecutor": lambda executor: executor._threads,
+    "asyncio.base_events.BaseEventLoop": lambda loop: loop.is_running(),
+    "subprocess.Popen": lambda child: child.returncode is None,
+    "socket.socket": lambda connection: connection.fileno() >= 0,
+    "sqlite3.Connection": lambda _: True,
+}
 
 
 def is_users(module: Any) -> bool:
@@ -35,12 +43,25 @@ def namespaces(module: ModuleType) -> Iterator[tuple[str, Any]]:
 
 def unseeded_generators() -> list[Any]:
     """The bit generators behind a `default_rng()` that one of their modules or classes holds."""
-    spaces = [space for module in users_modules() for _, space in namespaces(module)]
     return [
         value._bit_generator
-        for space in spaces
-        for value in list(vars(space).values())
+        for _, value in _values(users_modules())
         if type(value) in (np.random.Generator, np.random.RandomState)
         and isinstance(entropy := getattr(value._bit_generator.seed_seq, "entropy", 0), int)
         and entropy >= 2**96  # the system gives 128 bits
     ]
+
+
+def live_resource() -> str | None:
+    """The name of a thread, connection or child that an import has made, and would make again."""
+    for name, value in _values([m for m in users_modules() if m.__name__ != "__main__"]):
+        for kind in type(value).__mro__:
+            if (is_live := _IS_LIVE.get(f"{kind.__module__}.{kind.__name__}")) and is_live(value):
+                return name
+    return None
+
+
+def _values(modules: list[ModuleType]) -> Iterator[tuple[str, Any]]:
+    for module in modules:
+        for _, space in namespaces(module):
+            yield from ((f"{module.__name__}.{k}", v) for k, v in list(vars(space).items()))

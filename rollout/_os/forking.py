@@ -10,12 +10,15 @@ import importlib
 import multiprocessing.connection
 import multiprocessing.util
 import os
+import signal
 import sys
+import threading
 import traceback
 import warnings
 import weakref
 from collections.abc import Callable
 from itertools import compress
+from types import ModuleType
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -24,6 +27,7 @@ from rollout._os import descriptors, environment, open_files
 from rollout._os.system import flush_c_streams, unbuffer_c_stdout
 
 _OMP_PAUSE_SOFT = 1
+_LOCK_SECONDS = 0.25
 _callers_finalizers: list[Any] = []  # dropping them could run a __del__
 
 
@@ -32,6 +36,7 @@ def fork(main: Callable[[], None], keep: int) -> int:
     files, ends = _instances(open_files.File, multiprocessing.connection.Connection)
     writers = open_files.plain_writers(files)
     shared = {keep, *(end.fileno() for end in ends if not end.closed)}
+    threaded = threading.active_count() > 1
     open_files.flush(writers)
     flush_c_streams()
     with warnings.catch_warnings():
@@ -42,7 +47,10 @@ def fork(main: Callable[[], None], keep: int) -> int:
     if pid:
         return pid
     try:
+        if threaded:
+            _exit_if_generators_are_locked()
         _forget_duties()
+        _hide_unguarded_script()
         open_files.inherit(writers)
         descriptors.let_go(shared | _streams_and_trackers())
         _become_like_a_clean_interpreter(pools)
@@ -68,6 +76,34 @@ def _end_openmp_threads(pools: ThreadpoolController) -> None:
     for pool in pools.select(prefix="libgomp").lib_controllers:
         if hasattr(pool.dynlib, "omp_pause_resource_all"):  # since GCC 9
             pool.dynlib.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+def _exit_if_generators_are_locked() -> None:
+    """As they stay for good if another thread was drawing from one. The caller then tries again."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.setitimer(signal.ITIMER_REAL, _LOCK_SECONDS)
+    if "numpy.random" in sys.modules:
+        with sys.modules["numpy.random"].get_bit_generator().lock:
+            pass
+    if "torch" in sys.modules:
+        sys.modules["torch"].get_rng_state()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _hide_unguarded_script() -> None:
+    """Or a process that an env spawns with multiprocessing would run it again."""
+    script = sys.modules["__main__"]
+    frames = [frame for frame, _ in traceback.walk_stack(None) if frame.f_globals is vars(script)]
+    if frames and not any("__main__" in frame.f_code.co_consts for frame in frames):
+
+        def forward(name: str) -> Any:
+            if name == "__file__":
+                raise AttributeError(name)
+            return getattr(script, name)
+
+        sys.modules["__main__"] = ModuleType("__main__")
+        vars(sys.modules["__main__"])["__getattr__"] = forward
 
 
 def _forget_duties() -> None:

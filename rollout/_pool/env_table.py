@@ -86,10 +86,8 @@ class EnvTable:
 
     def _new_launcher(self, shares: list[list[Factory]], keys: list[list[int]]) -> Launcher:
         launcher = Launcher([each for share in shares for each in share], self._supervisor.settings)
-        with Deferral():
-            launcher.open(keys)
-            self._supervisor.launchers.append(launcher)
-        launcher.wait_until_ready()
+        self._supervisor.launchers.append(launcher)  # first, so that it is closed come what may
+        launcher.open(keys)
         return launcher
 
     def _split(self, shard: Shard) -> list[Shard]:

@@ -1,14 +1,15 @@
 """Gets the user's functions, and what the script has set up, to new workers."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 from rollout._codec import pickling
-from rollout._inheritance import log_relay
+from rollout._inheritance import log_relay, user_modules
 from rollout._inheritance.pickle_file import PickleFile, Place
-from rollout._inheritance.user_modules import unseeded_generators
-from rollout._os.fork_hazards import hazard
+from rollout._os import fork_hazards
 from rollout._os.fork_server import ForkServer
+from rollout._os.interrupts import Deferral
 from rollout._os.process import Process
 from rollout._pool.settings import Settings
 from rollout._protocol.messages import Functions, Plan, Start
@@ -16,6 +17,7 @@ from rollout._shm import Channel, Doorbell
 from rollout.errors import WorkerDied
 
 Factory = Callable[[], Any]
+_FORK_ATTEMPTS = 12
 
 
 class Launcher:
@@ -30,6 +32,7 @@ class Launcher:
         self.inline = settings.inline
         self._settings = settings
         self._server: ForkServer | None = None
+        self._hazard: str | None = None
         self._logging = log_relay.export()
         self._script: Place | None = None
         self._places: dict[int, Place] = {}  # by key, of a pickle that holds that factory
@@ -40,24 +43,19 @@ class Launcher:
         method = self._settings.start_method
         if self.inline:
             return
-        if method == "fork" or (method == "auto" and hazard() is None):
-            pickling.share_classes()
-            inherited = self.functions, unseeded_generators()
-            self._server = ForkServer("rollout._worker.main:forked", inherited, fork=True)
-            return
-        pickles = PickleFile()
-        try:
-            self._pack(pickles, shares)
-            self._server = ForkServer("rollout._worker.main:spawned", pickles.fileno(), fork=False)
-        finally:
-            pickles.close()
-
-    def wait_until_ready(self) -> None:
-        if self._server is not None:
+        self._hazard = hazard() if method == "auto" else None
+        forks = _FORK_ATTEMPTS if method != "spawn" and self._hazard is None else 0
+        for fork in [True] * forks + [False] * (method != "fork"):
+            with Deferral():
+                self.close()
+                self._server = self._fork() if fork else self._spawn(shares)
             try:
-                self._server.wait_until_ready()
+                return self._server.wait_until_ready()
+            except ConnectionError as error:  # see `forking`, on locks
+                failure: OSError = error
             except OSError as error:
                 raise _cannot_start(error) from error
+        raise _cannot_start(failure) from failure
 
     def start_message(self, plan: Plan) -> Start:
         keys = [env.factory for env in plan.envs]
@@ -77,6 +75,16 @@ class Launcher:
         if server is not None:
             server.close()
 
+    def _fork(self) -> ForkServer:
+        pickling.share_classes()
+        inherited = self.functions, user_modules.unseeded_generators()
+        return ForkServer("rollout._worker.main:forked", inherited, fork=True)
+
+    def _spawn(self, shares: list[list[int]]) -> ForkServer:
+        with closing(PickleFile()) as pickles:
+            self._pack(pickles, shares)
+            return ForkServer("rollout._worker.main:spawned", pickles.fileno(), fork=False)
+
     def _pack(self, pickles: PickleFile, shares: list[list[int]]) -> None:
         """A worker's factories are pickled together, so that it holds what they share once."""
         from rollout._inheritance.script_state import ScriptState
@@ -95,13 +103,17 @@ class Launcher:
             try:
                 self._shares[keys] = pickles.add(self.functions._replace(factories=factories))
             except Exception as error:
-                cause = self._settings.start_method == "auto" and hazard()
-                why = f", which cannot be forked while {cause} is in use" if cause else ""
+                why = f" ({self._hazard} rules out a fork)" if self._hazard else ""
                 raise TypeError(
                     f"the env factory, setup, probe or roles cannot be pickled for the workers"
                     f"{why}: {error}"
                 ) from error
         return self._shares[keys]
+
+
+def hazard() -> str | None:
+    """The name of something in use that does not survive a fork."""
+    return fork_hazards.hazard() or user_modules.live_resource()
 
 
 def _cannot_start(error: OSError) -> WorkerDied:

@@ -28,7 +28,7 @@ from rollout._worker.multi_slots import AgentsSlot, HostSlot
 from rollout._worker.slots import Phase, Role, SingleSlot, Slot
 from rollout._worker.stepper import Stepper
 from rollout.drivers import AgentsDriver, Driver, HostDriver, driver_for
-from rollout.drivers.isolation import needs_own_process
+from rollout.drivers.isolation import needs_own_process, refuse_late_simulators
 from rollout.drivers.lists import UndecidedDriver
 from rollout.errors import Misfit
 
@@ -73,6 +73,8 @@ class Worker:
         except BaseException as error:
             self.report(self._channel.activity[1], error)
             return False
+        if plan.may_split and not alone:
+            refuse_late_simulators()
         self._channel.note(0, Phase.IDLE)  # before the parent can hear of it: idle has a timeout
         sizes = [d.size if isinstance(d, HostDriver) else None for d in self._drivers]
         self.reply(Built(sizes, alone))

@@ -8,6 +8,7 @@ from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from rollout._inheritance.import_hooks import after_import
 from rollout._inheritance.user_modules import is_users
 from rollout.drivers.attributes import layers
 from rollout.drivers.base import Driver
@@ -30,6 +31,19 @@ def needs_own_process(driver: Driver) -> bool:
     if driver.shares_unchecked:
         return _uses_process_wide_simulator(driver.env)
     return not _keeps_to_itself(driver.env)
+
+
+def refuse_late_simulators() -> None:
+    """For a worker whose envs share it by default. Some import theirs only once they run."""
+
+    def refuse(simulator: ModuleType) -> None:
+        raise RuntimeError(
+            f"{simulator.__name__} has one world per process, and is imported too late to give "
+            "each env its own; import it where the env is defined, or pass num_workers"
+        )
+
+    for name in _ONE_PER_PROCESS - sys.modules.keys():
+        after_import(name, refuse)
 
 
 def _keeps_to_itself(env: Any) -> bool:
