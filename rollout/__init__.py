@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from rollout._collect.policy_runner import Act
     from rollout._data.advantages import gae
     from rollout._data.batch import Batch
-    from rollout._data.ends import Episodes
+    from rollout._data.episodes import Episodes
     from rollout._data.transitions import Rollout, concat
     from rollout._pool.pool import Pool
     from rollout._tree import Ragged
@@ -57,12 +57,12 @@ __all__ = [
 ]
 
 # Imported on first use, so that a worker loads only what it needs to step envs.
-_HOMES = {
+_MODULES = {
     "Act": "_collect.policy_runner",
     "Batch": "_data.batch",
     "Collector": "_collect.collector",
     "Config": "runs.config",
-    "Episodes": "_data.ends",
+    "Episodes": "_data.episodes",
     "Pool": "_pool.pool",
     "Ragged": "_tree",
     "Rollout": "_data.transitions",
@@ -74,11 +74,13 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'rollout' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"rollout.{_HOMES[name]}"), name)
-    return globals()[name]
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'rollout' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"rollout.{_MODULES[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class Ragged:
     indices or a mask gives a `Ragged` of those rows.
     """
 
+    __module__ = "rollout"  # so that pickles name no private module
     __slots__ = ("offsets", "values")
 
     def __init__(self, values: Tree, offsets: Any) -> None:
@@ -26,6 +27,7 @@ class Ragged:
 
     @classmethod
     def from_lengths(cls, values: Tree, lengths: Any) -> "Ragged":
+        """Row `i` has the next `lengths[i]` of `values`."""
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
         return cls(values, offsets)
@@ -40,6 +42,12 @@ class Ragged:
     def __iter__(self) -> Iterator[Tree]:
         return (self[row] for row in range(len(self)))
 
+    @overload
+    def __getitem__(self, rows: int | np.integer) -> Tree: ...
+    @overload
+    def __getitem__(self, rows: slice | Sequence[int] | np.ndarray) -> "Ragged": ...
+    @overload
+    def __getitem__(self, rows: Any) -> Any: ...
     def __getitem__(self, rows: Any) -> Any:
         offsets = np.asarray(self.offsets)
         starts, stops = offsets[:-1][rows], offsets[1:][rows]

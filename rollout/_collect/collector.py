@@ -3,12 +3,15 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Generic, overload
 
-from rollout._collect.evaluation import Evaluation
+from rollout._collect.evaluation import Evaluation, reset_after_evaluation
 from rollout._collect.policy_runner import Policy, PolicyRunner
-from rollout._data.batch import Batch, key_defaults
+from rollout._data.batch import Batch, InfoKeys, key_defaults
+from rollout._data.episodes import Episodes
+from rollout._data.transitions import Rollout
 from rollout._os.interrupts import Deferral
+from rollout._pool.annotations import EpisodesT, RolloutT
 from rollout._pool.arguments import count, policies
 from rollout._pool.pool import Pool
 from rollout._protocol.seeds import Seed
@@ -18,12 +21,13 @@ _NO_HORIZON = 2**63 - 1
 _HEED_SECONDS = 0.1
 
 
-class Collector:
+class Collector(Generic[RolloutT, EpisodesT]):
     """Envs advance at their own pace inside a call, and nothing is in flight when it returns.
 
     Args:
         pool: It must have `autoreset`.
-        policy: `policy(batch)` returns actions or an `Act`. With roles, a dict of policies.
+        policy: `policy(batch)` returns actions or an `Act`. With roles, a dict of policies,
+            and every result is a dict by role.
         info_keys: Keys of each step's info to store, or a dict from keys to their defaults.
         record: With roles, those to store and count. By default all.
 
@@ -31,12 +35,30 @@ class Collector:
         heed: Called before each batch and while waiting. If it raises, the call stops as on Ctrl-C.
     """
 
+    @overload
+    def __init__(
+        self: "Collector[Rollout, Episodes]",
+        pool: Pool[Batch],
+        policy: Policy,
+        *,
+        info_keys: InfoKeys = (),
+        record: Iterable[str] | None = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Collector[dict[str, Rollout], dict[str, Episodes]]",
+        pool: Pool[dict[str, Batch]],
+        policy: Mapping[str, Policy],
+        *,
+        info_keys: InfoKeys = (),
+        record: Iterable[str] | None = None,
+    ) -> None: ...
     def __init__(
         self,
         pool: Pool,
         policy: Policy | Mapping[str, Policy],
         *,
-        info_keys: Iterable[str] | Mapping[str, Any] = (),
+        info_keys: InfoKeys = (),
         record: Iterable[str] | None = None,
     ) -> None:
         if isinstance(record, str):
@@ -62,16 +84,22 @@ class Collector:
 
     @property
     def policy(self) -> Any:
+        """Assign another between calls. It starts with no recurrent state."""
         return self._policies.get(None, self._policies)
 
     @policy.setter
     def policy(self, policy: Any) -> None:
         self._policies: Mapping[Any, Policy] = policies(policy, self._scheduler.roles is not None)
 
-    def collect(self, *, steps: int | None = None, total: int | None = None) -> Any:
+    def collect(self, *, steps: int | None = None, total: int | None = None) -> RolloutT:
         """A `Rollout` of `steps` steps of every env, or of at least `total` rows from the fastest.
 
         If it is interrupted, it keeps its rows: `flush` returns them, and `collect` goes on.
+
+        Raises:
+            Misfit: The policy's actions, extras or state do not fit.
+            KeyError: An info lacks one of the `info_keys` that have no default.
+            EnvError, WorkerDied: As in `Pool.recv`.
         """
         if (steps is None) == (total is None):
             raise TypeError("expected either steps or total")
@@ -80,34 +108,40 @@ class Collector:
         if rows and not any(map(self._records, self._core.roles)):
             raise UsageError(f"no agent has any of the roles {self._record}, so none would count")
         if self._finished is None:
-            with self._session() as deferral:
+            with self._exclusive() as deferral:
                 self._collect(deferral, horizon, rows)
         finished, self._finished = self._finished, None
         return finished
 
-    def flush(self) -> Any:
+    def flush(self) -> RolloutT:
         """The rows of an interrupted call, with the steps in flight unless the pool has failed."""
         if self._finished is None and self._scheduler.refusal is not None:
             self._finish()
         elif self._finished is None:
-            with self._session() as deferral:
-                self._settle(deferral)
+            with self._exclusive() as deferral:
+                self._drain(deferral)
                 self._finish()
         finished, self._finished = self._finished, None
         return finished
 
     def evaluate(
-        self, episodes: int, seed: Seed = None, *, watch: Callable[[Any], object] | None = None
-    ) -> Any:
+        self,
+        episodes: int,
+        seed: Seed = None,
+        *,
+        watch: Callable[[EpisodesT], object] | None = None,
+    ) -> EpisodesT:
         """`Episodes` for that many whole env episodes. Every env is reset before and after.
 
-        `watch` is given the result so far twice a second, and once more if the call is interrupted.
+        `seed` is for these episodes only. `watch` is given the result so far twice a second, and
+        once more if the call is interrupted. It raises as `collect` does, and `UsageError` while
+        there are rows to `flush`.
         """
         episodes = count("episodes", episodes)
         if self._finished is not None or self._count("opened"):
             raise UsageError("an interrupted collect() still holds rows: flush() them first")
         self._stop_recording()
-        with self._session() as deferral:
+        with self._exclusive() as deferral:
             self._need_envs()
             self.pool.reset(seed=seed)
             evaluation = Evaluation(self._scheduler.envs, episodes)
@@ -120,22 +154,12 @@ class Collector:
             finally:
                 evaluation.release()
                 if self._scheduler.refusal is None:
-                    self._reset_for_training(seed)
-            self._settle(deferral)
+                    reset_after_evaluation(self.pool, seed)
+            self._drain(deferral)
         return self._episodes(evaluation)
 
-    def _skip_evaluation(self, seed: Seed) -> None:
-        """Leave the envs as `evaluate` leaves those that get none of its episodes."""
-        self.pool.reset(seed=seed)
-        self._reset_for_training(seed)
-
-    def _reset_for_training(self, evaluation_seed: Seed) -> None:
-        """Generators that an evaluation has seeded would give the same episodes after each one."""
-        seeds = self._core.settings.seeds
-        self.pool.reset(seed=None if evaluation_seed is None else seeds.spawn())
-
     def _evaluate(self, deferral: Deferral, evaluation: Evaluation, watch: Any) -> None:
-        self._settle(deferral)
+        self._drain(deferral)
         self._scheduler.horizon = _NO_HORIZON
         batches, shown_at = self._core.waiting(), time.monotonic()
         while self._act(batches, deferral) or self._scheduler.in_flight:
@@ -154,12 +178,12 @@ class Collector:
         scheduler = self._scheduler
         self._need_envs()
         if not self._recording:
-            self._settle(deferral)
+            self._drain(deferral)
             scheduler.restart_clocks()
             self._recording = True
             self._expected_steps = 2 + rows // self._count_living() if rows else horizon
         elif scheduler.unstarted:
-            self._settle(deferral)
+            self._drain(deferral)
         while True:
             scheduler.horizon = horizon
             batches = self._core.waiting()
@@ -167,13 +191,13 @@ class Collector:
                 if rows and self._count("opened") - self._lost >= rows:
                     break
                 batches = self._receive(deferral)
-            self._settle(deferral)
+            self._drain(deferral)
             if not rows or self._count("settled") >= rows:  # else a restart has lost some
                 return self._finish()
 
     @contextmanager
-    def _session(self) -> Iterator[Deferral]:
-        """Have the pool alone, with Ctrl-C held back."""
+    def _exclusive(self) -> Iterator[Deferral]:
+        """Exclusive use of the pool, with Ctrl-C deferred."""
         with Deferral() as deferral, self._core.exclusive():
             try:
                 yield deferral
@@ -183,8 +207,8 @@ class Collector:
             finally:
                 self._scheduler.horizon = _NO_HORIZON
 
-    def _settle(self, deferral: Deferral) -> None:
-        """Take in all that is in flight, and act on none of it."""
+    def _drain(self, deferral: Deferral) -> None:
+        """Receive all that is in flight, and act on none of it."""
         self._scheduler.horizon = 0
         self._core.env_table.start()
         while self._scheduler.in_flight:
@@ -199,12 +223,12 @@ class Collector:
         heed()
         self._core.gather(False, _HEED_SECONDS, heed)
         batches = self._core.deliver(self._scheduler.peek())
-        trouble = None
+        error = None
         for number, runner in enumerate(self._runners):
             if runner.recorder is not None:
-                trouble = runner.recorder.add_outcomes(batches[number]) or trouble
-        if trouble:
-            raise trouble
+                error = runner.recorder.add_outcomes(batches[number]) or error
+        if error:
+            raise error
         return batches
 
     def _act(self, batches: list[Batch], deferral: Deferral) -> bool:

@@ -8,8 +8,15 @@ from typing import Any
 import numpy as np
 
 from rollout._data.batch import Batch
-from rollout._data.transitions import Episodes
+from rollout._data.episodes import Episodes
+from rollout._pool.pool import Pool
+from rollout._protocol.seeds import Seed
 from rollout._scheduler.state import EnvState
+
+
+def reset_after_evaluation(pool: Pool, seed: Seed) -> None:
+    """Generators that an evaluation has seeded would give the same episodes after each one."""
+    pool.reset(seed=None if seed is None else pool.core.settings.seeds.spawn())
 
 
 class Evaluation:

@@ -9,8 +9,7 @@ from rollout._codec.layout import Layout
 from rollout._collect.recorder import Recorder
 from rollout._collect.recurrent import States
 from rollout._data.batch import Batch
-from rollout._data.columns import snapshot
-from rollout._data.containers import restored
+from rollout._data.snapshots import restored, snapshot
 from rollout._os.interrupts import Deferral
 from rollout.errors import Misfit, UsageError
 
@@ -20,6 +19,8 @@ Policy = Callable[[Batch], Any]
 @dataclass(slots=True)
 class Act:
     """What a policy may return instead of bare actions. Everything has one row per row."""
+
+    __module__ = "rollout"  # so that pickles name no private module
 
     action: Any
     extras: Mapping[str, Any] | None = None  # stored beside each transition

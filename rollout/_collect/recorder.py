@@ -12,10 +12,10 @@ from rollout._codec.values import load, pick, place_of
 from rollout._collect.recurrent import States
 from rollout._collect.store import Store, permute
 from rollout._data.batch import REQUIRED, Batch, Infos, Outcomes
-from rollout._data.columns import form
-from rollout._data.containers import Containers
-from rollout._data.ends import Episodes, Tails, join_states
+from rollout._data.episodes import Episodes
 from rollout._data.rows import Rows
+from rollout._data.snapshots import Containers, form
+from rollout._data.tails import Tails, join_states
 from rollout._data.transitions import Rollout
 from rollout._tree import Tree
 from rollout.errors import AbsentInfo, Misfit, UsageError
@@ -62,16 +62,16 @@ class Recorder:
 
     def add_outcomes(self, batch: Batch) -> Exception | None:
         """Returns what was wrong with the infos, for the caller to raise once all is stored."""
-        delivery, trouble = batch._delivery, None
+        delivery, problem = batch._delivery, None
         outcomes = delivery.outcomes[batch._role]
         self.store.settle(outcomes)
         if self._info_keys:
-            trouble = self._add_infos(outcomes)
+            problem = self._add_infos(outcomes)
         if delivery.has_cuts:
             self.store.close(delivery.cut(batch._role), True)
         if self.store.tail_count > self._tails_seen:
             self._keep_tail_states()
-        return trouble
+        return problem
 
     def finish(self, living: Rows, origin: int) -> Rollout:
         if os.getpid() != self._pid:  # a forked child would sort its parent's observations
@@ -116,20 +116,20 @@ class Recorder:
         )
 
     def _add_infos(self, outcomes: Rows) -> Exception | None:
-        blobs, trouble = outcomes.blobs("info"), None
+        blobs, problem = outcomes.blobs("info"), None
         for key, default in self._info_keys.items():
             try:
                 values = pick(blobs, key, default)
             except Exception as error:  # a value that cannot be unpickled
-                values, trouble = [None] * len(blobs), error
+                values, problem = [None] * len(blobs), error
             if (row := place_of(REQUIRED, values)) >= 0:
                 values = [None if value is REQUIRED else value for value in values]
-                trouble = AbsentInfo(
+                problem = AbsentInfo(
                     f"env {outcomes.column('env_id')[row]} gave no info {key!r}; "
                     "give info_keys as a dict of defaults for keys that come and go"
                 )
             self._infos[key] += values
-        return trouble
+        return problem
 
     def _keep_tail_states(self) -> None:
         """Copy them now, since the agent's next life writes over them."""

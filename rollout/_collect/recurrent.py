@@ -6,10 +6,9 @@ import numpy as np
 
 from rollout import _tree as tree
 from rollout._collect.state_index import StateIndex
-from rollout._data.columns import form
-from rollout._data.containers import Containers, containers_of, restored
-from rollout._data.ends import zero_rows
 from rollout._data.rows import Rows
+from rollout._data.snapshots import Containers, containers_of, form, restored
+from rollout._data.tails import zero_rows
 from rollout._tree import Tree
 from rollout.errors import Misfit
 

@@ -16,6 +16,9 @@ def gae(
 
     `values` are those of `data.obs`, and `bootstrap_values` those of `data.bootstrap.obs`. A life
     that was truncated, or goes on past this rollout, is bootstrapped; one that terminated is not.
+
+    Raises:
+        ValueError: There is not one value per row, or `gamma` or `lam` is outside 0 to 1.
     """
     if not (0 <= gamma <= 1 and 0 <= lam <= 1):
         raise ValueError(f"expected gamma and lam from 0 to 1, found {gamma} and {lam}")

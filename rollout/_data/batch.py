@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, SupportsIndex, TypeVar, overload
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from rollout._data.table import OverRows, lazy
 from rollout.errors import AbsentInfo
 
 T = TypeVar("T", bound="Table")
+InfoKeys = Iterable[str] | Mapping[str, Any]  # names, or names with their defaults
 REQUIRED: Any = object()  # as a default: the key must be there
 
 
@@ -29,7 +30,7 @@ class Tables(Protocol):
     def cut(self, role: int) -> Rows: ...
 
 
-def key_defaults(info_keys: Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
+def key_defaults(info_keys: InfoKeys) -> dict[str, Any]:
     """Each key with its default; `REQUIRED` for those that are given as a list."""
     if isinstance(info_keys, str):
         raise TypeError("expected info_keys to be a list of names, found a str")
@@ -57,6 +58,10 @@ class Infos(Sequence[dict[str, Any]]):
     def __len__(self) -> int:
         return len(self.blobs)
 
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[dict[str, Any]]: ...
     def __getitem__(self, index: Any) -> Any:
         return self._dicts[index]
 
@@ -70,7 +75,7 @@ class Infos(Sequence[dict[str, Any]]):
         return Infos([self.blobs[row] for row in tree.row_numbers(rows, len(self)).tolist()])
 
     def values(self, key: str, default: Any = REQUIRED) -> list[Any]:
-        """One key's value in each row, exactly as the env gave it."""
+        """One key's value in each row, as the env gave it. If absent, `default` or `KeyError`."""
         values = pick(self.blobs, key, default)
         if (row := place_of(REQUIRED, values)) >= 0:
             raise AbsentInfo(f"the info of row {row} has no {key!r}; pass a default for it")
@@ -164,8 +169,10 @@ class Cut(Table):
 class Batch(Table):
     """The rows that must act now. Everything in it belongs to the caller."""
 
+    __module__ = "rollout"  # so that pickles name no private module
+
     first = _column("first")
-    state: Any = None
+    state: Any = None  #: What a `Collector`'s policy returned at the life's last step.
 
     def __init__(self, delivery: Tables, role: int) -> None:
         self._delivery = delivery

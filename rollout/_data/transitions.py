@@ -3,22 +3,20 @@
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, overload
 
 import cloudpickle
 import numpy as np
 
 from rollout import _tree as tree
 from rollout._data.batch import Batch
-from rollout._data.bootstrap import Bootstrap
-from rollout._data.containers import Containers
-from rollout._data.ends import Episodes, Tails, latest_state
-from rollout._data.successors import Successors
+from rollout._data.episodes import Episodes
+from rollout._data.next_obs import Successors
+from rollout._data.snapshots import Containers
 from rollout._data.table import lazy
+from rollout._data.tails import Bootstrap, Tails, latest_state
 from rollout._os.pages import copy_on_write
 from rollout._tree import Tree
-
-__all__ = ["Episodes", "Rollout", "Tails", "concat"]
 
 _BESIDE_OBS = (
     *("action", "reward", "terminated", "truncated", "env_id", "agent", "t", "life", "step"),
@@ -31,6 +29,8 @@ _STORED = ("obs", *_BESIDE_OBS[:-2], "next_row", *_BESIDE_OBS[-2:])
 class Rollout:
     """Transitions, ordered by (`t`, `env_id`, `agent`); see docs/collector.md."""
 
+    __module__ = "rollout"  # so that pickles name no private module
+
     obs: Any
     action: Any
     reward: np.ndarray
@@ -38,10 +38,10 @@ class Rollout:
     truncated: np.ndarray
     env_id: np.ndarray
     agent: np.ndarray
-    t: np.ndarray
+    t: np.ndarray  #: The env's steps within the call.
     life: np.ndarray
-    step: np.ndarray
-    next_row: np.ndarray
+    step: np.ndarray  #: The life's steps so far, across calls.
+    next_row: np.ndarray  #: The same life's next transition here, or -1.
     extras: dict[str, Any]
     infos: dict[str, np.ndarray]
     ends: tuple[Tails, Episodes]
@@ -88,6 +88,7 @@ class Rollout:
 
     @property
     def episodes(self) -> Episodes:
+        """The lives that ended by themselves on one of these rows."""
         return self.ends[1]
 
     @property
@@ -97,6 +98,7 @@ class Rollout:
 
     @lazy
     def next_obs(self) -> Any:
+        """The true successors, as the envs gave them, whatever has been done to `obs`."""
         return self._env_next_obs(np.arange(len(self)))
 
     @lazy
@@ -184,10 +186,17 @@ class Rollout:
         return view
 
 
+@overload
+def concat(rollouts: Iterable[Rollout]) -> Rollout: ...
+@overload
+def concat(rollouts: Iterable[Mapping[str, Rollout]]) -> dict[str, Rollout]: ...
 def concat(rollouts: Iterable[Any]) -> Any:
     """Join rollouts, or dicts of them by role, and link the lives that go on from one to another.
 
     An env's `t` goes on counting, so consecutive calls join into what one longer call gives.
+
+    Raises:
+        ValueError: There are none, or their `extras` or `infos` have different keys.
     """
     parts = list(rollouts)
     if not parts:

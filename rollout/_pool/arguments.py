@@ -43,7 +43,7 @@ def one_of(name: str, value: T, choices: Sequence[T]) -> T:
 
 
 def start_method(context: str | None) -> Any:
-    """Ours for one of multiprocessing's, whose fork server is no copy of the caller either."""
+    """Ours for one of multiprocessing's. Its "forkserver" does not copy the caller either."""
     multiprocessing.get_context(context)  # refuses an unknown one
     return {None: "auto", "fork": "fork"}.get(context, "spawn")
 

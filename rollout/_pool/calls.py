@@ -1,4 +1,4 @@
-"""Functions sent to envs, until their results have been heard."""
+"""Functions sent to envs, until their results have come back."""
 
 import itertools
 import weakref
@@ -35,9 +35,9 @@ class CallState:
         self.awaited = 0  # requests
         self.results: dict[EnvState, bytes] = {}
         self.errors: list[WorkerFailure] = []
-        self.heard = False
-        # Not a __del__ of the listener: that would swallow a Ctrl-C that lands in it.
-        self.listener: Callable[[], object] = lambda: None
+        self.reported = False
+        # A weak reference. A __del__ of the `Pending` would swallow a Ctrl-C that comes during it.
+        self.pending: Callable[[], object] = lambda: None
 
 
 class Request(NamedTuple):
@@ -55,15 +55,15 @@ class Pending:
         self._call = call
         self._envs = envs
         self._wait = wait
-        call.listener = weakref.ref(self)
+        call.pending = weakref.ref(self)
 
     def result(self, timeout: float | None = None) -> list[Any]:
-        """One result per env. After a `TimeoutError`, it can be asked again."""
+        """What `apply` returns or raises. After a `TimeoutError`, it can be asked again."""
         call = self._call
         if call.awaited and not self._wait(lambda: call.awaited, timeout):
             raise TimeoutError(f"the envs have not answered within {timeout} s")
         if call.errors:
-            call.heard = True
+            call.reported = True
             raise combined(call.errors)
         return [self._decode(env) for env in self._envs]
 
@@ -108,7 +108,7 @@ class Calls:
         effects = [request.call.effect for request in self._open.values()]
         return any(effect and effect.for_new_envs for effect in effects)
 
-    def hear(self, worker: WorkerHandle, answer: Answer) -> None:
+    def receive(self, worker: WorkerHandle, answer: Answer) -> None:
         _, call, jobs = self._open.pop(answer.number)
         call.awaited -= 1
         effect = call.effect
@@ -141,14 +141,14 @@ class Calls:
                 self._request(call, jobs)
             else:
                 self._fail(call, worker.cause_of_end())
-                call.heard = True  # the worker's end is reported by itself
+                call.reported = True  # the worker's end is reported by itself
             begun = False
 
-    def raise_unheard(self) -> None:
+    def raise_unreported(self) -> None:
         for call in list(self._failed):
-            if not call.awaited and (call.heard or call.listener() is None):
+            if not call.awaited and (call.reported or call.pending() is None):
                 self._failed.remove(call)
-                if not call.heard:
+                if not call.reported:
                     raise combined(call.errors, "An earlier call, not waited for, failed: ")
 
     def _keep(self, env: EnvState | None, effect: Effect, job: Packed) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from rollout._data.batch import Batch
 from rollout._os.interrupts import Deferral
+from rollout._pool.arguments import EnvIds, id_list
 from rollout._pool.env_table import EnvTable
 from rollout._pool.settings import Settings
 from rollout._pool.supervisor import Supervisor
@@ -28,6 +29,9 @@ class Core:
     def by_role(self, values: dict[Any, Any]) -> Any:
         """As users get them: without roles, the one value alone."""
         return values[None] if self.scheduler.roles is None else values
+
+    def ids(self, env_ids: EnvIds) -> list[int]:
+        return list(self.scheduler.envs) if env_ids is None else id_list(env_ids)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

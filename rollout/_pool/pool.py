@@ -1,24 +1,22 @@
 """`Pool`: envs in worker processes, stepped in batches of whoever is ready."""
 
 import math
-import operator
 import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, overload
 
 import numpy as np
 
-from rollout._codec.pickling import Packed
 from rollout._data.batch import Batch
 from rollout._os.cpus import usable_cpus
 from rollout._os.interrupts import Deferral
 from rollout._pool import arguments
+from rollout._pool.annotations import BatchT, PoolOptions, RoleOf
 from rollout._pool.arguments import EnvIds, Factory, count, seconds
-from rollout._pool.calls import Effect, Pending
 from rollout._pool.core import Core
+from rollout._pool.env_access import EnvAccess
 from rollout._pool.settings import (
     CLOSE_TIMEOUT,
     MAX_ENVS,
@@ -28,15 +26,15 @@ from rollout._pool.settings import (
     StartMethod,
 )
 from rollout._pool.worker_handle import combined
-from rollout._protocol.messages import Job
 from rollout._protocol.seeds import Seed, Seeds
 from rollout._scheduler.delivery import Delivery
-from rollout._scheduler.state import EnvState
-from rollout.drivers import attributes
 from rollout.errors import UsageError
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-class Pool:
+
+class Pool(EnvAccess, Generic[BatchT]):
     """Runs envs in worker processes. Alternate `recv` and `send`; see docs/pool.md.
 
     Args:
@@ -60,8 +58,34 @@ class Pool:
         launch_delay: Seconds between building one env and the next.
         max_worker_memory: Bytes past which a worker is replaced, env by env, at episode ends.
         first_env_id: Where ids start, to keep ids and seeds of several pools distinct.
+
+    Raises:
+        EnvError: An env cannot be built, or its spaces differ from another's of the same role.
+        WorkerDied: A worker has ended while building its envs.
     """
 
+    @overload
+    def __init__(
+        self: "Pool[Batch]",
+        env: Factory | Sequence[Factory],
+        num_envs: int | None = None,
+        *,
+        roles: None = None,
+        seed: Seed = None,
+        first_env_id: int = 0,
+        **options: "Unpack[PoolOptions]",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Pool[dict[str, Batch]]",
+        env: Factory | Sequence[Factory],
+        num_envs: int | None = None,
+        *,
+        roles: RoleOf,
+        seed: Seed = None,
+        first_env_id: int = 0,
+        **options: "Unpack[PoolOptions]",
+    ) -> None: ...
     def __init__(
         self,
         env: Factory | Sequence[Factory],
@@ -74,7 +98,7 @@ class Pool:
         ordered: bool = False,
         seed: Seed = None,
         autoreset: bool = True,
-        roles: Callable[[int, Any], str] | None = None,
+        roles: RoleOf | None = None,
         probe: Callable[[Any], Any] | None = None,
         on_failure: Literal["raise", "restart"] = "raise",
         max_restarts: int = 10,
@@ -87,15 +111,8 @@ class Pool:
         cpus = usable_cpus()
         workers = cpus if num_workers is None else num_workers
         workers = count("num_workers", workers, 0, MAX_WORKERS)
-        for name, hook in (("setup", setup), ("roles", roles), ("probe", probe)):
-            if hook is not None and not callable(hook):
-                raise TypeError(f"expected {name} to be a function, found {hook!r}")
         if max_worker_memory is not None:
             max_worker_memory = count("max_worker_memory", max_worker_memory)
-        if not workers and (step_timeout is not None or max_worker_memory is not None):
-            raise ValueError("step_timeout and max_worker_memory need num_workers of 1 or more")
-        if step_timeout == 0:
-            raise ValueError("expected step_timeout to be more than 0 seconds, found 0")
         close_timeout = seconds("close_timeout", close_timeout)
         if num_envs is None:
             num_envs = len(env) if isinstance(env, list | tuple) else max(workers, 1)
@@ -103,7 +120,7 @@ class Pool:
         first_env_id = count("first_env_id", first_env_id, 0, 4 * MAX_ENVS)
         settings = Settings(
             seeds=Seeds(seed, range(first_env_id, first_env_id + num_envs)),
-            start_method=arguments.one_of("start_method", start_method, get_args(StartMethod)),
+            start_method=start_method,
             setup=setup,
             probe=probe,
             roles=roles,
@@ -142,11 +159,15 @@ class Pool:
 
     # Stepping. These two are the hot path, and see `_scheduler` for how they meet Ctrl-C.
 
-    def recv(self, timeout: float | None = None, wait_all: bool = False) -> Any:
+    def recv(self, timeout: float | None = None, wait_all: bool = False) -> BatchT:
         """The next `Batch`, of at least `min_process_steps`, or with roles a dict of them.
 
         `wait_all` waits for everything in flight, and gives rows in env order. After `timeout`
         seconds, whatever is ready is returned, possibly nothing.
+
+        Raises:
+            EnvError, WorkerDied: An env or worker has failed, and is not restarted.
+            UsageError: Nothing is in flight, or the pool is closed or in use by another thread.
         """
         scheduler = self._scheduler
         scheduler.busy = True
@@ -156,7 +177,9 @@ class Pool:
             while True:
                 complete = self.core.gather(wait_all, timeout)
                 delivery = scheduler.peek()
-                batch = Batch(delivery, 0) if scheduler.roles is None else self._by_role(delivery)
+                batch: Any = (
+                    Batch(delivery, 0) if scheduler.roles is None else self._by_role(delivery)
+                )
                 if not (delivery.blank and complete):  # asked first: 3.10 heeds Ctrl-C at a jump
                     scheduler.delivered = delivery
                     return batch
@@ -167,20 +190,27 @@ class Pool:
             scheduler.busy = False
 
     def send(self, actions: Any, env_ids: EnvIds = None) -> None:
-        """Answer the last batch's unanswered rows or, in the order given, these waiting envs."""
+        """Answer the last batch's unanswered rows or, in the order given, these waiting envs.
+
+        `actions` has one per row, nested as the space is. With roles, it is a dict by role.
+
+        Raises:
+            Misfit: The actions do not fit the rows or the space. Nothing was sent.
+            UsageError: These envs do not wait for an action. Nothing was sent.
+        """
         scheduler = self._scheduler
         scheduler.busy = True
         try:
-            scheduler[None if env_ids is None else self._ids(env_ids)] = actions
+            scheduler[None if env_ids is None else self.core.ids(env_ids)] = actions
         finally:
             scheduler.busy = False
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Whether all that is in flight lands within `timeout`. `recv` still delivers it."""
+        """Whether all that is in flight arrives within `timeout`. `recv` still delivers it."""
         with self.core.exclusive():
             return self.core.gather(True, seconds("timeout", timeout))
 
-    def waiting(self) -> Any:
+    def waiting(self) -> BatchT:
         """A batch of all envs that wait for an action, in env order. `send` then answers it."""
         with self.core.exclusive():
             return self.core.by_role(dict(zip(self.core.roles, self.core.waiting(), strict=True)))
@@ -188,7 +218,7 @@ class Pool:
     def reset(self, env_ids: EnvIds = None, *, seed: Seed = None, options: Any = None) -> None:
         """Start new episodes, which arrive in a later batch. A list gives each env its own."""
         with self.core.exclusive():
-            ids = self._ids(env_ids)
+            ids = self.core.ids(env_ids)
             envs = self._scheduler.lookup(ids)
             seeds = Seeds(seed, ids) if seed is not None else None
             by_env = dict(zip(ids, arguments.one_each("options", options, len(ids)), strict=True))
@@ -198,50 +228,20 @@ class Pool:
     def set_state(self, env_id: int, state: Any) -> None:
         """Start an episode by the `set_state` of the env's outermost wrapper."""
         with self.core.exclusive():
-            envs = self._scheduler.lookup(self._ids([env_id]))
+            envs = self._scheduler.lookup(self.core.ids([env_id]))
             if envs[0].hosted:
                 raise UsageError("a hosted vector env has no set_state")
             self.core.start_lives(envs, [state], from_state=True)
-
-    # Reaching into envs
-
-    def apply(
-        self, f: Job | Sequence[Job], env_ids: EnvIds = None, wait: bool = True, keep: bool = False
-    ) -> Any:
-        """`f(env)` in the worker, after the commands already sent. A list gives a function per env.
-
-        Returns one result per env or, unless `wait`, a `Pending` whose `result()` does. With
-        `keep`, it runs again in each env that replaces one of these or, if these are all, joins.
-        """
-        first = f[0] if isinstance(f, list | tuple) and f else f
-        pending = self._call(f, env_ids, Effect(f"apply({_name(first)})", bool(keep)))
-        return pending.result() if wait else pending
-
-    def call(
-        self, name: str, *args: Any, env_ids: EnvIds = None, keep: bool = False, **kwargs: Any
-    ) -> list[Any]:
-        """Call a method of each env. `keep` is as in `apply`."""
-        method = partial(attributes.call, path=name, args=args, kwargs=kwargs)
-        return self._call(method, env_ids, Effect(f"call({name!r})", bool(keep))).result()
-
-    def get_attr(self, name: str, env_ids: EnvIds = None) -> list[Any]:
-        """Read an attribute of each env, through its wrappers. `name` may be a dotted path."""
-        return self._call(partial(attributes.get_attr, path=name), env_ids).result()
-
-    def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
-        """Give each env this one value. It is kept, as with `apply(..., keep=True)`."""
-        setter = partial(attributes.set_attr, path=name, value=value)
-        self._call(setter, env_ids, Effect(name, kept=True, overwrites=True)).result()
-
-    def render(self, env_ids: EnvIds = None) -> list[Any]:
-        return self._call(operator.methodcaller("render"), env_ids, on_driver=True).result()
 
     # Changing the pool
 
     def add_workers(
         self, n: int, env: Factory | Sequence[Factory] | None = None, envs_per_worker: int = 1
     ) -> list[int]:
-        """Start `n` more workers, by default with the pool's last factory. Returns the new ids."""
+        """Start `n` more workers, by default with the pool's last factory. Returns the new ids.
+
+        If an env cannot be built, it raises as `Pool` does, and the pool stays as it was.
+        """
         with self.core.exclusive():
             size = count("envs_per_worker", envs_per_worker, 1, MAX_ENVS)
             total = count(
@@ -264,7 +264,7 @@ class Pool:
             shards = self._supervisor.shards
             if env_ids is None:
                 return self.core.env_table.remove(shards[-count("n", n, 1, len(shards)) :])
-            envs = {self._scheduler.env(env_id) for env_id in self._ids(env_ids)}
+            envs = {self._scheduler.env(env_id) for env_id in self.core.ids(env_ids)}
             return self.core.env_table.remove(
                 [shard for shard in shards if not envs.isdisjoint(shard.envs)]
             )
@@ -278,7 +278,7 @@ class Pool:
         if errors := self._supervisor.close(hastily=interrupt or sys.exc_info()[0] is not None):
             raise combined(errors)
 
-    def __enter__(self) -> "Pool":
+    def __enter__(self) -> "Pool[BatchT]":
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
@@ -291,10 +291,12 @@ class Pool:
 
     @property
     def observation_space(self) -> Any:
+        """That of one row. With roles, a dict of those of the roles seen so far."""
         return self._spaces(0)
 
     @property
     def action_space(self) -> Any:
+        """That of one row. With roles, a dict of those of the roles seen so far."""
         return self._spaces(1)
 
     @property
@@ -346,41 +348,3 @@ class Pool:
     def _spaces(self, side: int) -> Any:
         spaces = {name: role.spaces[side] for name, role in self._supervisor.roles.declared.items()}
         return self.core.by_role(spaces)
-
-    def _ids(self, env_ids: EnvIds) -> list[int]:
-        return self.env_ids if env_ids is None else arguments.id_list(env_ids)
-
-    def _call(
-        self, f: Any, env_ids: EnvIds, effect: Effect | None = None, on_driver: bool = False
-    ) -> Pending:
-        """Run a function, or each of a list, in these envs. A host runs its first env's, once."""
-        ids = self._ids(env_ids)
-        functions = arguments.one_each("functions", f, len(ids))
-        jobs = arguments.each_once(functions, Packed if on_driver else _job)
-        if effect and effect.kept and len(set(jobs)) == 1 and len(set(ids)) == self.num_envs:
-            effect = effect._replace(for_new_envs=True)
-        with self.core.exclusive(), Deferral():
-            envs = [self._scheduler.env(env_id) for env_id in ids]
-            chosen: dict[EnvState, Packed] = {}
-            for env, job in zip(envs, jobs, strict=True):
-                if chosen.setdefault(env, job) is not job and not env.hosted:
-                    raise UsageError(f"env {env.env_id} is listed twice")
-            call = self._supervisor.calls.send(list(chosen.items()), effect)
-            return Pending(call, envs, self._wait_while)
-
-    def _wait_while(self, unfinished: Callable[[], object], timeout: float | None) -> bool:
-        with self.core.exclusive():
-            return self._supervisor.wait_while(unfinished, seconds("timeout", timeout))
-
-
-def _job(function: Job) -> Packed:
-    if not callable(function):
-        raise TypeError(f"expected a function of an env, found {function!r}")
-    return arguments.packed(partial(attributes.on_env, function), "the function")
-
-
-def _name(function: Any) -> str:
-    function = getattr(function, "func", function)  # of a partial
-    name = getattr(function, "__name__", type(function).__name__)
-    code = getattr(function, "__code__", None)
-    return f"{name} at {code.co_filename}:{code.co_firstlineno}" if code else name

@@ -35,7 +35,7 @@ def _opened(record: bytes, serial: int) -> object:
 def _hear(worker: WorkerHandle, reply: object, calls: Calls, roles: Roles) -> None:
     match reply:
         case Answer():
-            calls.hear(worker, reply)
+            calls.receive(worker, reply)
         case Failed():
             worker.fail(worker.env_error(reply))
         case Built(sizes, last_needs_process):

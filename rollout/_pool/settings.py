@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from rollout._pool.arguments import one_of
 from rollout._protocol.seeds import Seeds
 
 StartMethod = Literal["auto", "fork", "spawn"]
@@ -31,6 +32,16 @@ class Settings:
     close_timeout: float
     launch_delay: float
     max_worker_memory: int | None
+
+    def __post_init__(self) -> None:
+        one_of("start_method", self.start_method, get_args(StartMethod))
+        for name, hook in (("setup", self.setup), ("roles", self.roles), ("probe", self.probe)):
+            if hook is not None and not callable(hook):
+                raise TypeError(f"expected {name} to be a function, found {hook!r}")
+        if self.inline and (self.step_timeout is not None or self.max_worker_memory is not None):
+            raise ValueError("step_timeout and max_worker_memory need num_workers of 1 or more")
+        if self.step_timeout == 0:
+            raise ValueError("expected step_timeout to be more than 0 seconds, found 0")
 
     @property
     def has_roles(self) -> bool:

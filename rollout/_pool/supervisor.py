@@ -90,7 +90,7 @@ class Supervisor:
                     self._retire(worker)
             self.scheduler.attention = bool(self.scheduler.parked)
             self._warn()
-            self.calls.raise_unheard()
+            self.calls.raise_unreported()
 
     def ask_to_leave(self, shards: list[Shard], hastily: bool = False) -> list[WorkerHandle]:
         """Ask these shards' workers to leave for good."""

@@ -8,7 +8,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rollout._data.transitions import Episodes, Rollout
+from rollout._data.episodes import Episodes
+from rollout._data.transitions import Rollout
 from rollout.dataset import manifest, spaces, tables, values
 from rollout.dataset.errors import DamagedFile, DatasetWarning
 from rollout.dataset.lives import is_whole, lives

@@ -9,9 +9,10 @@ import msgspec
 import pyarrow as pa
 
 from rollout._data.batch import Infos
-from rollout._data.columns import snapshot
-from rollout._data.containers import containers_of, restored
-from rollout._data.transitions import Episodes, Rollout, Tails
+from rollout._data.episodes import Episodes
+from rollout._data.snapshots import containers_of, restored, snapshot
+from rollout._data.tails import Tails
+from rollout._data.transitions import Rollout
 from rollout.dataset.columns import Column, from_arrow, json_column, to_arrow
 from rollout.dataset.errors import DatasetError, DatasetWarning
 from rollout.dataset.values import Encoder, StandIn

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
+from rollout._collect.evaluation import reset_after_evaluation
 from rollout._collect.policy_runner import Act
 from rollout._data.batch import Batch
 from rollout._pool.pool import Pool
@@ -31,7 +32,7 @@ class Version:
 class Reply(NamedTuple):
     value: Any
     stats: dict[str, Any]
-    spaces: tuple[Any, Any] | None  # only when they are news
+    spaces: tuple[Any, Any] | None  # only when the roles have changed
 
 
 class Restarted(Exception):
@@ -121,7 +122,7 @@ class Actor:
         self._collector = spec.make_collector(pool, self._wrapped.for_collector())
         self._collector.heed = self._check_halt
         self._version = Version()
-        self._roles_told: Any = None
+        self._roles_sent: Any = None
         return self._reply(None)
 
     def _run(self, serial: int, version: Version, method: str, arguments: dict[str, Any]) -> Reply:
@@ -145,7 +146,9 @@ class Actor:
 
         if episodes:
             return self._collector.evaluate(episodes, seed, watch=note)
-        self._collector._skip_evaluation(seed)
+        pool = self._collector.pool
+        pool.reset(seed=seed)  # as `evaluate` does to envs that get none of its episodes
+        reset_after_evaluation(pool, seed)
         return None
 
     def _adopt(self, version: Version) -> None:
@@ -181,6 +184,6 @@ class Actor:
         pool = self._collector.pool
         observation_space = pool.observation_space
         roles = list(observation_space) if isinstance(observation_space, dict) else []
-        spaces = None if roles == self._roles_told else (observation_space, pool.action_space)
-        self._roles_told = roles
+        spaces = None if roles == self._roles_sent else (observation_space, pool.action_space)
+        self._roles_sent = roles
         return Reply(value, pool.stats(), spaces)

@@ -10,7 +10,7 @@ from rollout._data.batch import Batch
 from rollout._pool.pool import Pool
 
 _POLL_SECONDS = 0.1
-_PATIENCE_SECONDS = 2.0  # for one batch, once the call has been halted
+_GRACE_SECONDS = 2.0  # for one batch, once the call has been halted
 
 
 class Halted(Exception):
@@ -68,7 +68,7 @@ class CallThread:
         try:
             if self._deciding is not None and not self._given_up:
                 pool, since = self._deciding
-                if time.monotonic() - since > _PATIENCE_SECONDS:
+                if time.monotonic() - since > _GRACE_SECONDS:
                     pool.core.scheduler.busy = False  # or it would refuse other threads
                     self._given_up = True
             return self._given_up

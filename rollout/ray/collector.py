@@ -5,14 +5,18 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, overload
 
 import numpy as np
 import ray
 
 from rollout._codec.portable import Portable
-from rollout._collect.policy_runner import identical
+from rollout._collect.policy_runner import Policy, identical
+from rollout._data.batch import InfoKeys
+from rollout._data.episodes import Episodes
+from rollout._data.transitions import Rollout
 from rollout._os.interrupts import Deferral
+from rollout._pool.annotations import EpisodesT, PoolOptions, RoleOf, RolloutT
 from rollout._pool.arguments import Factory, count, packed, policies, restart_limit, seconds
 from rollout._pool.settings import CLOSE_TIMEOUT, DefaultWorkers
 from rollout._protocol.seeds import Seed, Seeds
@@ -23,14 +27,30 @@ from rollout.ray.actor_handle import ActorHandle
 from rollout.ray.spec import ActorSpec, PackedSpec, RunSeed
 from rollout.ray.supervisor import Check, Supervisor
 
+if TYPE_CHECKING:
+    from typing_extensions import Required, Unpack
+
+    class _Options(PoolOptions, total=False):
+        actors: Required[int]
+        num_envs: int | None
+        cpus_per_actor: int
+        address: str | None
+        seed: RunSeed | None
+        lag: int
+        placement_timeout: float | None
+        actor_options: Mapping[str, Any] | None
+        info_keys: InfoKeys
+        record: Iterable[str] | None
+
+
 _WATCH_SECONDS = 0.5
 
 
-class Collector:
+class Collector(Generic[RolloutT, EpisodesT]):
     """Each actor has a `Pool`, a `rollout.Collector` and a copy of the policy.
 
     Args:
-        env: As for `Pool`. A `ActorSpec` builds all three in the actor instead, as a config does.
+        env: As for `Pool`. An `ActorSpec` builds all three in the actor instead, as a config does.
         policy: As for `rollout.Collector`. It is pickled.
         actors: How many to start.
         cpus_per_actor: What each reserves, and by default its number of workers.
@@ -44,8 +64,32 @@ class Collector:
         actor_options: More of Ray's options for each actor, such as `num_gpus`.
         info_keys, record: As for `rollout.Collector`.
         pool: `Pool`'s other keywords, which describe one actor.
+
+    Raises:
+        WorkerDied: An actor found no room or, here or in a later call, is lost and not replaced.
+            What an actor's pool or collector raises is raised as it is.
     """
 
+    @overload
+    def __init__(
+        self: "Collector[Rollout, Episodes]",
+        env: Factory | Sequence[Factory],
+        policy: Policy,
+        *,
+        roles: None = None,
+        **options: "Unpack[_Options]",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Collector[dict[str, Rollout], dict[str, Episodes]]",
+        env: Factory | Sequence[Factory],
+        policy: Mapping[str, Policy],
+        *,
+        roles: RoleOf,
+        **options: "Unpack[_Options]",
+    ) -> None: ...
+    @overload
+    def __init__(self, env: ActorSpec, policy: None, *, actors: int, **options: Any) -> None: ...
     def __init__(
         self,
         env: Factory | Sequence[Factory] | ActorSpec,
@@ -60,7 +104,7 @@ class Collector:
         max_restarts: int = 10,
         placement_timeout: float | None = 600.0,
         actor_options: Mapping[str, Any] | None = None,
-        info_keys: Iterable[str] | Mapping[str, Any] = (),
+        info_keys: InfoKeys = (),
         record: Iterable[str] | None = None,
         **pool: Any,
     ) -> None:
@@ -93,14 +137,14 @@ class Collector:
         self._actors = self._supervisor.actors
         self._finalizer = weakref.finalize(self, self._supervisor.close)
         try:
-            with self._session() as check:
+            with self._deferring_interrupts() as check:
                 self._supervisor.create(actors, cpus, dict(actor_options or {}))
                 self._supervisor.start(check)
         except BaseException:
             self._finalizer()
             raise
 
-    def collect(self, *, steps: int | None = None, total: int | None = None) -> Any:
+    def collect(self, *, steps: int | None = None, total: int | None = None) -> RolloutT:
         """A `Rollout` of `steps` steps of every env, or of at least `total` rows in equal shares.
 
         If it is interrupted, it keeps its rows: `flush` returns them, and `collect` goes on.
@@ -114,19 +158,19 @@ class Collector:
         if self._finished is None:
             if request != self._request:
                 self._need_no_calls("an earlier collect() of another size")
-            with self._session() as check:
+            with self._deferring_interrupts() as check:
                 self._request = request
                 for _ in self._gather(check, "collect", lambda _: request, self._lag + 1):
                     pass
-                self._finished = merge.rollouts([r.calls[0].value for r in self._actors])
+                self._finished = merge.rollouts([a.calls[0].value for a in self._actors])
                 for actor in self._actors:
                     actor.calls.popleft()
         finished, self._finished = self._finished, None
         return finished
 
-    def flush(self) -> Any:
+    def flush(self) -> RolloutT:
         """Stop the actors, and return every row that has not been returned or lost."""
-        with self._session() as check:
+        with self._deferring_interrupts() as check:
             if not self._supervisor.closed:
                 self._supervisor.flush(check)
             parts = [self._finished] if self._finished is not None else []
@@ -140,8 +184,12 @@ class Collector:
         return finished
 
     def evaluate(
-        self, episodes: int, seed: Seed = None, *, watch: Callable[[Any], object] | None = None
-    ) -> Any:
+        self,
+        episodes: int,
+        seed: Seed = None,
+        *,
+        watch: Callable[[EpisodesT], object] | None = None,
+    ) -> EpisodesT:
         """`Episodes` for that many whole env episodes. Every env is reset before and after.
 
         `watch` gets the episodes so far about twice a second, and when the call is cut short.
@@ -164,7 +212,7 @@ class Collector:
                 if so_far := self._values():
                     watch(merge.episodes(so_far))
 
-        with self._session() as check:
+        with self._deferring_interrupts() as check:
             reported_at = time.monotonic()
             try:
                 for _ in self._gather(check, "evaluate", arguments, 1):
@@ -254,7 +302,7 @@ class Collector:
         if errors := self._finalizer():
             raise errors[0]
 
-    def __enter__(self) -> "Collector":
+    def __enter__(self) -> "Collector[RolloutT, EpisodesT]":
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
@@ -272,7 +320,7 @@ class Collector:
             for actor in self._actors:
                 while len(actor.calls) < depth:
                     actor.submit(self._version, method, arguments(actor))
-            oldest = {r: r.calls[0] for r in self._actors if r.calls[0].pending}
+            oldest = {a: a.calls[0] for a in self._actors if a.calls[0].pending}
             if not oldest:
                 return
             for actor in self._supervisor.ready(oldest, check):
@@ -280,8 +328,8 @@ class Collector:
             yield
 
     @contextmanager
-    def _session(self) -> Iterator[Check]:
-        """Ctrl-C is held back, and heeded only where the function that this gives is called."""
+    def _deferring_interrupts(self) -> Iterator[Check]:
+        """Ctrl-C takes effect only where the function that this gives is called."""
         with Deferral() as deferral:
 
             def check() -> None:
@@ -291,7 +339,7 @@ class Collector:
             yield check
 
     def _values(self) -> list[Any]:
-        return [c.value for r in self._actors for c in r.calls if c.value is not None]
+        return [c.value for a in self._actors for c in a.calls if c.value is not None]
 
     @property
     def _has_roles(self) -> bool:

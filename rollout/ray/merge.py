@@ -11,7 +11,9 @@ import numpy as np
 from rollout import _tree as tree
 from rollout._codec.spaces import layout_of
 from rollout._data.batch import Infos
-from rollout._data.transitions import Episodes, Rollout, Tails, concat
+from rollout._data.episodes import Episodes
+from rollout._data.tails import Tails
+from rollout._data.transitions import Rollout, concat
 
 _COUNTS = ("batches", "rows", "restarts", "recycles")
 _TIMES = ("waiting_seconds", "caller_seconds")
@@ -38,10 +40,7 @@ def no_rows(observation_space: Any, action_space: Any) -> Any:
         truncated=flags,
         extras={},
         infos={},
-        ends=(
-            Tails(obs, None, Infos([]), tree.objects([])),
-            Episodes.empty(),
-        ),
+        ends=(Tails(obs, None, Infos([]), tree.objects([])), Episodes.empty()),
     )
 
 
@@ -53,9 +52,9 @@ def episodes(parts: Sequence[Any]) -> Any:
     joined = Episodes.join(parts)
     seen: Counter[tuple[int, int]] = Counter()
     turns = []
-    for seat in zip(joined.env_id.tolist(), joined.agent.tolist(), strict=True):
-        seen[seat] += 1
-        turns.append(seen[seat])
+    for slot in zip(joined.env_id.tolist(), joined.agent.tolist(), strict=True):
+        seen[slot] += 1
+        turns.append(seen[slot])
     return joined[np.lexsort((joined.env_id, np.array(turns)))]
 
 

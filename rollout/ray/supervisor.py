@@ -101,7 +101,7 @@ class Supervisor:
 
     def ask_progress(self) -> None:
         """Bring the values of the running evaluations up to date."""
-        asked = {r.ask_progress(): r for r in self.actors if r.calls and r.calls[0].pending}
+        asked = {a.ask_progress(): a for a in self.actors if a.calls and a.calls[0].pending}
         for reply in _within(_POLL_SECONDS, list(asked)):
             actor = asked[reply]
             with contextlib.suppress(Lost):  # the evaluation itself will tell
@@ -114,7 +114,7 @@ class Supervisor:
             actor.halt()
             actor.flush()
         # In reverse, so that each actor's oldest call is the one that stays.
-        while awaited := {r: c for r in self.actors for c in reversed(r.calls) if c.pending}:
+        while awaited := {a: c for a in self.actors for c in reversed(a.calls) if c.pending}:
             for actor in self.ready(awaited, check):
                 known = self.refusal
                 try:
@@ -155,7 +155,7 @@ class Supervisor:
             actor.halt()
             closing[actor.handle.close.remote()] = actor
             actor.flush()
-        calls = [(r, call) for r in self._running for call in r.calls if call.pending]
+        calls = [(a, call) for a in self._running for call in a.calls if call.pending]
         awaited = [*closing, *(call.reference for _, call in calls)]
         deadline = time.monotonic() + self._close_timeout
         while len(ready := _within(_CLOSE_SECONDS, awaited)) < len(awaited):
@@ -200,7 +200,7 @@ class Supervisor:
 
     def _build(self, actors: list[ActorHandle], check: Check) -> None:
         size = len(self.actors[0].env_ids)
-        calls = {r: r.start(self._packed_spec, self._seed, r.index * size) for r in actors}
+        calls = {a: a.start(self._packed_spec, self._seed, a.index * size) for a in actors}
         while calls and self.refusal is None:
             for actor in self.ready(calls, check):
                 call = calls.pop(actor)

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from rollout._data.columns import form
+from rollout._data.snapshots import form
 from rollout._data.transitions import concat
 from rollout.runs.chunks import AIM_BYTES, by_role, bytes_of, rows_of
 from rollout.runs.config import Config

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from rollout._data.transitions import Episodes
+from rollout._data.episodes import Episodes
 from rollout.runs.bottleneck import Load, bottleneck
 from rollout.runs.chunks import by_role
 from rollout.runs.config import Config

@@ -1,6 +1,6 @@
 """Calls a module on a batch, and converts between arrays and tensors."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from itertools import chain
 from typing import Any
@@ -11,8 +11,8 @@ from torch import nn
 
 from rollout._codec.portable import PortableState
 from rollout._collect.policy_runner import Act
-from rollout._data.batch import Batch, key_defaults
-from rollout._data.containers import mapping_maker
+from rollout._data.batch import Batch, InfoKeys, key_defaults
+from rollout._data.snapshots import mapping_maker
 from rollout._pool.arguments import count
 from rollout._tree import Ragged, Tree
 from rollout.torch.modes import EvalMode
@@ -41,7 +41,7 @@ class Policy:
         module: nn.Module,
         method: str = "__call__",
         *,
-        info_keys: Iterable[str] | Mapping[str, Any] = (),
+        info_keys: InfoKeys = (),
         threads: int = 1,
         eval_mode: bool = True,
     ) -> None:
@@ -74,6 +74,7 @@ class Policy:
         return _map(np.copy, np.ndarray, to_numpy(self.module.state_dict()), False)
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Load what `get_weights` returned, or a state dict. Torch raises if it does not fit."""
         self.module.load_state_dict(to_tensors(weights))
 
     def _act(self, batch: Batch) -> Any:

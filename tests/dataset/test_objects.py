@@ -26,7 +26,7 @@ from tensordict import TensorDict
 import rollout
 from rollout import _tree as tree
 from rollout._data.batch import Infos
-from rollout._data.containers import restored
+from rollout._data.snapshots import restored
 from rollout.dataset import DatasetError, DatasetWarning, StandIn, values
 from tests.support.rollouts import assert_same, numbered, store
 

@@ -22,7 +22,7 @@ from rollout import Episodes, Ragged, Rollout
 from rollout import _tree as tree
 from rollout._codec import codecs
 from rollout._data.batch import Infos
-from rollout._data.transitions import Tails
+from rollout._data.tails import Tails
 from rollout.dataset import DatasetError, DatasetWarning, StandIn, Writer
 from rollout.dataset import store as storing
 from tests.support.envs import Echo, Noisy

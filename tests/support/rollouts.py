@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from rollout import Episodes, Ragged, Rollout
 from rollout._data.batch import Infos
-from rollout._data.transitions import Tails
+from rollout._data.tails import Tails
 from rollout.dataset import Writer
 
 SPACES = spaces.Box(0, 255, (2,), np.uint8), spaces.Discrete(3)

@@ -1,4 +1,4 @@
-"""Keeps the observations that envs gave, out of reach of edits to a rollout's columns."""
+"""Stores a rollout's `next_obs` as the envs gave it, sharing memory with `obs` despite edits."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,12 +33,12 @@ class Successors:
         kept: list[Any] = []
 
         def split(array: Any) -> Any:
-            in_ring, own = _twins(array)
+            editable, own = _two_copies(array)
             kept.append(own)
-            return in_ring
+            return editable
 
-        in_ring, twins = tree.map_arrays(split, obs), iter(kept)
-        return in_ring, cls(tree.map_arrays(lambda _: next(twins), obs), next_row, next_row)
+        editable, copies = tree.map_arrays(split, obs), iter(kept)
+        return editable, cls(tree.map_arrays(lambda _: next(copies), obs), next_row, next_row)
 
     @classmethod
     def listed(cls, obs: Tree, rows: np.ndarray, next_row: np.ndarray) -> "Successors":
@@ -80,7 +80,7 @@ class Successors:
             tree.map_arrays(unmap_pages, self.obs)
 
 
-def _twins(array: Any) -> tuple[Any, Any]:
+def _two_copies(array: Any) -> tuple[Any, Any]:
     """One for the caller to edit and one to keep. If they are large, they share their pages."""
     if not isinstance(array, np.ndarray):
         return array, array  # a tensor in place of `obs`, which is never taken for a successor
@@ -90,11 +90,11 @@ def _twins(array: Any) -> tuple[Any, Any]:
         return array, array
     if not worth_mapping(array.nbytes):
         return array.copy(), array.copy()
-    if (in_ring := lend(array)) is None:
+    if (shared := lend(array)) is None:
         with copy_on_write():
             array = array.copy()
-        in_ring = lend(array)
-    return array.copy() if in_ring is None else in_ring, array
+        shared = lend(array)
+    return array.copy() if shared is None else shared, array
 
 
 def _form(array: np.ndarray) -> tuple[np.dtype, tuple[int, ...]]:
