@@ -4,8 +4,6 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memmove
-from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
-from posix.unistd cimport close as close_descriptor
 
 from rollout._codec.buffer cimport Cursor, Writer, corrupt, put
 from rollout._os.calls cimport (
@@ -22,10 +20,10 @@ from rollout._os.calls cimport (
     swap,
     wake_on,
 )
-
-import os
+from rollout._os.mappings cimport closed, map_shared, unmap
 
 from rollout.errors import Misfit
+from rollout._os import fstat
 from rollout._os.segments import create_segment, reserve
 from rollout._os.system import bell, memory_file
 
@@ -56,28 +54,16 @@ cdef inline int64_t overflow_offset(int ring, unsigned order) noexcept:
     return <int64_t>(4 + ring) << order
 
 
-cdef void close_both(int* one, int* other) noexcept:
-    if one[0] >= 0:
-        close_descriptor(one[0])
-    if other[0] >= 0:
-        close_descriptor(other[0])
-    one[0] = other[0] = -1
-
-
 @cython.final
 cdef class Mapping:
     """Unmaps when the last ring or record that points into it is gone."""
 
     def __cinit__(self, int fd, int64_t offset, size_t size):
-        cdef void* data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset)
-        if data == MAP_FAILED:
-            raise MemoryError(f"cannot map {size:,} bytes of shared memory")
-        self.data = <char*>data
+        self.data = map_shared(fd, offset, size)
         self.size = size
 
     def __dealloc__(self):
-        if self.data != NULL:
-            munmap(self.data, self.size)
+        unmap(self.data, self.size)
 
 
 @cython.final
@@ -118,7 +104,7 @@ cdef class Ring(Writer):
         cdef int64_t offset = overflow_offset(self.number, order), size = 1LL << order
         if create:
             reserve(self.overflow, offset, size)
-        elif os.fstat(self.overflow).st_size < offset + size:
+        elif fstat(self.overflow).st_size < offset + size:
             corrupt("it lies in a region that does not exist")
         cdef Mapping mapping = Mapping(self.overflow, offset, size)
         self.mappings.append(mapping)
@@ -221,15 +207,14 @@ cdef class Channel:
         self.replies = Ring(self.mapping, self.overflow, 2)
 
     def __dealloc__(self):
-        close_both(&self.segment, &self.overflow)
+        self.segment, self.overflow = closed(self.segment), closed(self.overflow)
 
     def close_segment(self):
         """Save a descriptor, once the worker has its own. The mapping stays."""
-        cdef int none = -1
-        close_both(&self.segment, &none)
+        self.segment = closed(self.segment)
 
     def close(self):
-        close_both(&self.segment, &self.overflow)
+        self.segment, self.overflow = closed(self.segment), closed(self.overflow)
         self.commands.overflow = self.results.overflow = self.replies.overflow = -1
 
     cpdef wake(self):
@@ -291,10 +276,10 @@ cdef class Doorbell:
         self.shared = <DoorbellState*>self.mapping.data
 
     def __dealloc__(self):
-        close_both(&self.segment, &self.bell)
+        self.segment, self.bell = closed(self.segment), closed(self.bell)
 
     def close(self):
-        close_both(&self.segment, &self.bell)
+        self.segment, self.bell = closed(self.segment), closed(self.bell)
 
     def ring(self):
         ring_bell(self.bell)

@@ -4,7 +4,6 @@ Large arrays lie beside the pickles, once each, and workers map them copy-on-wri
 memory once for the whole pool, and an env that writes to one disturbs no other worker.
 """
 
-import mmap
 import os
 import pickle
 from typing import Any, NamedTuple
@@ -62,10 +61,6 @@ class PickleFile:
             self._written[key] = slice(start, start + self._file.write(raw))
             self._alive.append(raw)
         return self._written[key]
-
-
-def map_pickles(descriptor: int) -> memoryview:
-    return memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
 
 
 def unpack(pickles: memoryview, place: Place) -> Any:

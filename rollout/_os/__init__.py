@@ -2,3 +2,9 @@
 
 It runs in every process: the caller, the fork server, the reapers and the workers.
 """
+
+from os import _exit as exit_now
+from os import dup, fstat, register_at_fork, truncate, utime
+
+# POSIX calls that need no wrapper.
+__all__ = ["dup", "exit_now", "fstat", "register_at_fork", "truncate", "utime"]

@@ -5,10 +5,16 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from rollout._os.procfs import read
+
+
+def allowed_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """The lesser of the affinity mask and the cgroup quota, which Python's own counts ignore."""
-    return max(1, math.ceil(min([len(os.sched_getaffinity(0)), *_quotas(root)])))
+    return max(1, math.ceil(min([len(allowed_cpus()), *_quotas(root)])))
 
 
 def cgroup_folders(root: Path) -> Iterator[Path]:
@@ -28,11 +34,3 @@ def _quotas(root: Path) -> Iterator[float]:
         match (read(folder / "cpu.max") or version_1).split():
             case [quota, period] if quota.isdigit() and int(quota) and int(period):
                 yield int(quota) / int(period)
-
-
-def read(path: Path) -> str:
-    """Empty if it cannot be read, since kernels differ in which of these files they have."""
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

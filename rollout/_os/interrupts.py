@@ -1,8 +1,11 @@
-"""Holds Ctrl-C back while state is being changed."""
+"""How Ctrl-C and SIGTERM reach the caller: held back while state is being changed."""
 
 import signal
+import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -19,7 +22,7 @@ class Deferral:
         self._held_since = 0.0
 
     def __enter__(self) -> "Deferral":
-        if threading.current_thread() is threading.main_thread():
+        if _on_main_thread():
             try:
                 self._take(signal.SIGTERM)
                 self._take(signal.SIGINT)
@@ -43,6 +46,15 @@ class Deferral:
             number = self._held.pop()
             self._handlers[number](number, None)
 
+    @contextmanager
+    def letting_through(self) -> Iterator[None]:
+        try:
+            self.open = True
+            self.check()
+            yield
+        finally:
+            self.open = False
+
     def _take(self, number: int) -> None:
         handler = signal.getsignal(number)
         outer = getattr(handler, "__self__", None)
@@ -57,3 +69,31 @@ class Deferral:
             self._held.append(number)
         if self.open or time.monotonic() - self._held_since > _INSIST_SECONDS:
             self.check()
+
+
+@contextmanager
+def exit_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM unwind the stack as Ctrl-C does, unless the program handles it itself."""
+    ours = _on_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    if ours:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
+def keeping_sigterm_handler() -> Iterator[None]:
+    """Afterwards, put back the handler that the program had, if it had one."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if callable(handler) and _on_main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -20,13 +20,28 @@ def usage_of(pid: int) -> Usage:
 
 def anonymous_bytes(pid: int) -> int:
     """The resident memory that no file backs, all of which a forked child starts with."""
-    pages = _read(f"/proc/{pid}/statm").split()
+    pages = read(f"/proc/{pid}/statm").split()
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
 
 
 def children_of(parent: int) -> list[int]:
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     return [pid for pid in pids if _stat(pid)[1:2] == [str(parent)]]
+
+
+def start_time(pid: int) -> str | None:
+    """Tells a process from a later one with its pid. None only if it has surely ended."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if state == b"Z" else fields[18].decode()
+
+
+def pid_scope() -> tuple[str, str, int]:
+    """Equal for processes that see each other in /proc: the boot, the namespace and the user."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    return boot, os.readlink("/proc/self/ns/pid"), os.getuid()
 
 
 def descriptors() -> dict[int, str]:
@@ -39,7 +54,7 @@ def descriptors() -> dict[int, str]:
 
 
 def holds_flock(descriptor: int) -> bool:
-    return "FLOCK" in _read(f"/proc/self/fdinfo/{descriptor}")
+    return "FLOCK" in read(f"/proc/self/fdinfo/{descriptor}")
 
 
 def open_again(descriptor: int, flags: int) -> int:
@@ -48,20 +63,21 @@ def open_again(descriptor: int, flags: int) -> int:
 
 
 def mapped_files() -> str:
-    return _read("/proc/self/maps")
+    return read("/proc/self/maps")
 
 
 def thread_names() -> list[str]:
-    return [_read(f"/proc/self/task/{task}/comm") for task in os.listdir("/proc/self/task")]
+    return [read(f"/proc/self/task/{task}/comm") for task in os.listdir("/proc/self/task")]
 
 
 def _stat(pid: int) -> list[str]:
     """From the third field on; see proc(5)."""
-    return _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 
 
-def _read(path: str) -> str:
+def read(path: str | Path) -> str:
+    """Empty if its process has ended, it is hidden from us, or this kernel has no such file."""
     try:
         return Path(path).read_text(errors="replace")
-    except OSError:  # it has ended, or is hidden from us
+    except OSError:
         return ""

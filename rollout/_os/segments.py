@@ -4,6 +4,7 @@ import os
 
 import posix_ipc
 
+from rollout._os.files import allocate
 from rollout._os.interrupts import Deferral
 from rollout._os.system import memory_file
 
@@ -22,7 +23,7 @@ def create_segment(size: int) -> int:
 def reserve(fd: int, offset: int, size: int) -> None:
     """Claim the pages now: running out at a later write would be a SIGBUS."""
     try:
-        os.posix_fallocate(fd, offset, size)
+        allocate(fd, offset, size)
     except OSError as error:
         raise MemoryError(f"cannot get {size:,} bytes of shared memory: {error}") from error
 

@@ -1,5 +1,6 @@
 """The signals that a worker and its reaper use, and those that they leave to the trainer."""
 
+import faulthandler
 import os
 import signal
 import threading
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+KILL_SIGNAL = signal.SIGKILL
 STACK_SIGNAL = signal.SIGRTMAX - 1  # write your stack down
 LEAVE_SIGNAL = signal.SIGRTMAX - 2  # stop what you are doing, and close your envs
 
@@ -54,6 +56,19 @@ def ignore_the_trainers() -> None:
         unblock()
 
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=restore)
+
+
+def write_stacks_to(descriptor: int) -> None:
+    """At a crash, and when asked."""
+    faulthandler.enable(descriptor)
+    faulthandler.register(STACK_SIGNAL, descriptor)
+
+
+def exit_in_words(exitcode: int) -> str:
+    try:
+        return f"was killed by {signal.Signals(-exitcode).name}"
+    except ValueError:
+        return f"exited with code {exitcode}"
 
 
 def on_leave(handler: Callable[[], object]) -> None:

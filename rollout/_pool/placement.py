@@ -1,7 +1,6 @@
 """Which CPU each worker runs on, and for how long it polls there."""
 
-import os
-
+from rollout._os.cpus import allowed_cpus
 from rollout._pool.worker_handle import WorkerHandle
 from rollout._scheduler.batch_sizer import BatchSizer
 
@@ -19,7 +18,7 @@ class Placement:
 
     def __init__(self, sizer: BatchSizer) -> None:
         self._sizer = sizer
-        self._cpus = sorted(os.sched_getaffinity(0))
+        self._cpus = allowed_cpus()
 
     def update(self, workers: list[WorkerHandle]) -> None:
         sizer, cpus = self._sizer, self._cpus

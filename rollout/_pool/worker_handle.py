@@ -2,13 +2,12 @@
 
 import contextlib
 import copy
-import signal
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from rollout._os.process import Process
-from rollout._os.signals import LEAVE_SIGNAL
+from rollout._os.signals import KILL_SIGNAL, LEAVE_SIGNAL, exit_in_words
 from rollout._pool.launcher import Launcher
 from rollout._pool.settings import Settings
 from rollout._protocol.messages import Close, EnvPlan, Failed, Plan
@@ -175,7 +174,7 @@ class WorkerHandle:
             if self.unfinished is None and not self._has_died():
                 why = f"close_timeout={limit:g}" if limit == self._close_timeout else f"{limit:g}"
                 self.unfinished = f"was killed after {why} s\n{self.process.stack()}"
-            self.process.send_signal(signal.SIGKILL)
+            self.process.send_signal(KILL_SIGNAL)
         elif (waited > limit / 2 or self.sizes is None) and not self._interrupted:
             self._interrupted = True
             self.process.send_signal(LEAVE_SIGNAL)
@@ -188,9 +187,7 @@ class WorkerHandle:
         exitcode, stack = self.process.reap()
         if isinstance(self.process, Process):
             self.shard.earlier_cpu_seconds += self.process.usage().cpu_seconds
-        how = f"exited with code {exitcode}"
-        with contextlib.suppress(ValueError):
-            how = f"was killed by {signal.Signals(-exitcode).name}"
+        how = exit_in_words(exitcode)
         if self.left_at is None and not any(error.phase == "build" for error in self.errors):
             self.fail(self.death(WorkerDied, how, stack, exitcode))
         elif self.unfinished is None and self._unclosed() and not self._has_died():
@@ -215,10 +212,10 @@ class WorkerHandle:
         return any(isinstance(error, WorkerDied) for error in self.errors)
 
     def kill(self, kind: type[WorkerDied], how: str, stack: str = "") -> None:
-        self.fail(self.death(kind, how, stack, -signal.SIGKILL))
+        self.fail(self.death(kind, how, stack, -KILL_SIGNAL))
         self.leave()
         if isinstance(self.process, Process) and not self.ended:
-            self.process.send_signal(signal.SIGKILL)
+            self.process.send_signal(KILL_SIGNAL)
 
     def doing(self) -> tuple[str, str]:
         """The worker's phase, and that with its env in words. It may have written anything."""

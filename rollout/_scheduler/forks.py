@@ -1,7 +1,6 @@
 """Keeps a forked copy of the parent, such as a DataLoader's worker, away from its pools."""
 
-import os
-
+from rollout._os import register_at_fork
 from rollout._scheduler.scheduler import Scheduler
 from rollout.errors import UsageError
 
@@ -21,4 +20,4 @@ def _in_child() -> None:
     owned.clear()
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_in_child)
+register_at_fork(before=_before_fork, after_in_child=_in_child)

@@ -4,10 +4,10 @@ It also wakes every 50 ms, to look for workers that have died or stand still.
 """
 
 import math
-import select
 import time
 from collections.abc import Callable
 
+from rollout._os.files import bell_poller
 from rollout._scheduler.scheduler import Scheduler
 
 
@@ -15,9 +15,7 @@ class Selector:
     def __init__(self, scheduler: Scheduler) -> None:
         self.run_inline: Callable[[], None] | None = None  # works instead of sleeping
         self._scheduler = scheduler
-        self._epoll = select.epoll()
-        # Edge-triggered: each ring wakes us once, and the bell never has to be read.
-        self._epoll.register(scheduler.doorbell.bell, select.EPOLLIN | select.EPOLLET)
+        self._poller = bell_poller(scheduler.doorbell.bell)
 
     def wait(
         self, missing: Callable[[], int], attend: Callable[[], None], timeout: float | None = None
@@ -39,10 +37,10 @@ class Selector:
                 return False
             elif doorbell.arm(count):
                 try:
-                    self._epoll.poll(min(scheduler.nap(), remaining), 1)
+                    self._poller.poll(min(scheduler.nap(), remaining), 1)
                 except OSError:
                     if scheduler.refusal is None:  # else a signal handler has closed the pool
                         raise
 
     def close(self) -> None:
-        self._epoll.close()
+        self._poller.close()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rollout._os import dup
 from rollout._os.interrupts import Deferral
 from rollout._os.procfs import Usage, usage_of
 from rollout._protocol.messages import Functions, Plan
@@ -22,7 +23,7 @@ class Inline:
     ) -> None:
         self.pid = os.getpid()
         self.ended = False
-        self._channel = Channel(os.dup(channel.segment), os.dup(channel.overflow))
+        self._channel = Channel(dup(channel.segment), dup(channel.overflow))
         self._worker = Worker(self._channel, doorbell)
         self._plan: Plan | None = plan
         self._functions = functions

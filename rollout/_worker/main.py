@@ -1,7 +1,6 @@
 """The life of a worker process, from its signals to its exit."""
 
 import atexit
-import faulthandler
 import gc
 import os
 import sys
@@ -12,8 +11,9 @@ from typing import Any, NoReturn
 
 from rollout._inheritance import log_relay
 from rollout._inheritance.import_hooks import after_import
-from rollout._inheritance.pickle_file import map_pickles, unpack
-from rollout._os import forking, open_files, signals
+from rollout._inheritance.pickle_file import unpack
+from rollout._os import exit_now, forking, open_files, signals
+from rollout._os.files import close_on_exec, map_and_close
 from rollout._os.system import flush_c_streams
 from rollout._protocol.messages import Functions, Start
 from rollout._protocol.record import read_message
@@ -41,8 +41,7 @@ def spawned(descriptor: int, *descriptors: int) -> None:
 
     def load(start: Start) -> Functions:
         assert start.script is not None and start.functions is not None
-        pickles = map_pickles(descriptor)
-        os.close(descriptor)
+        pickles = map_and_close(descriptor)
         unpack(pickles, start.script).apply()
         return unpack(pickles, start.functions)
 
@@ -57,13 +56,11 @@ def _main(
     bell: int,
     notes: int,
 ) -> None:
-    for descriptor in (segment, overflow, doorbell, bell, notes):
-        os.set_inheritable(descriptor, False)
+    close_on_exec(segment, overflow, doorbell, bell, notes)
     channel = Channel(segment, overflow)
     worker = Worker(channel, Doorbell(doorbell, bell))
     start: Start = read_message(channel.commands)  # it was there before we were
-    faulthandler.enable(notes)
-    faulthandler.register(signals.STACK_SIGNAL, notes)
+    signals.write_stacks_to(notes)
     if not os.environ.get("PYTHONBREAKPOINT"):
         sys.breakpointhook = _refuse_breakpoint
     signals.ignore_the_trainers()
@@ -92,7 +89,7 @@ def _leave_now(worker: Worker) -> NoReturn:
     try:
         _finish(worker, HASTY_SECONDS)
     finally:
-        os._exit(0)  # never back into the env's call
+        exit_now(0)  # never back into the env's call
 
 
 def _finish(worker: Worker, patience: float) -> None:

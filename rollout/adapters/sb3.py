@@ -11,18 +11,21 @@ from gymnasium.error import ResetNeeded
 from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.subproc_vec_env import SubprocVecEnv
 
+from rollout._os.cpus import usable_cpus
+from rollout._os.memory import free_memory
 from rollout._pool import arguments
 from rollout._pool.arguments import count
 from rollout._pool.pool import Pool
 from rollout._pool.settings import MAX_ENVS
 from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
-from rollout.adapters.capacity import affordable_workers
 from rollout.adapters.lockstep import own_errors
 from rollout.adapters.sb3_padding import AgentRolloutBuffer, VecMonitor, VecNormalize, skip_padding
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
 from rollout.errors import UsageError
 
 __all__ = ["AgentRolloutBuffer", "VecEnv", "VecMonitor", "VecNormalize", "skip_padding"]
+
+_HEADROOM = 2  # envs grow after their first reset, and the learner needs memory too
 
 Factory = Callable[[], Any]
 Indices = base_vec_env.VecEnvIndices
@@ -67,7 +70,7 @@ class VecEnv(SubprocVecEnv):
                 is_match = pool.in_flight > 0  # a pool resets matches at once, to see their spaces
                 if max_agents is not None and not is_match:
                     raise ValueError("max_agents is for matches, found envs with one agent")
-                if num_instances == "auto" and (more := affordable_workers(pool)):
+                if num_instances == "auto" and (more := _affordable_workers(pool)):
                     pool.add_workers(more)
                 self._rows = AgentRows(pool, max_agents, padding) if is_match else EnvRows(pool)
             self.num_instances = pool.num_envs
@@ -201,3 +204,9 @@ def _start_pool(
         start_method=arguments.start_method(context),
         launch_delay=wait_time,
     )
+
+
+def _affordable_workers(pool: Pool) -> int:
+    """How many more like its first worker fit the CPUs and the free memory."""
+    each = _HEADROOM * pool.stats()["workers"][0]["memory_bytes"]
+    return max(0, min(usable_cpus() - pool.num_workers, free_memory() // max(each, 1)))

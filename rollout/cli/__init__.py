@@ -1,6 +1,5 @@
 """The `rollout` command; see docs/command-line.md."""
 
-import signal
 import traceback
 from collections.abc import Sequence
 
@@ -9,7 +8,7 @@ from cyclopts import App, CycloptsError
 from rollout.cli.streams import console, log, printable, warnings_in_log
 from rollout.errors import ConfigError, RolloutError
 
-FAILED, MISUSED, INTERRUPTED = 1, 2, 128 + signal.SIGINT
+FAILED, MISUSED, INTERRUPTED = 1, 2, 130  # as a shell reports Ctrl-C
 
 # By name, so that a command imports nothing for the others.
 _COMMANDS = {

@@ -1,7 +1,6 @@
 """Results go to standard output, and everything else to standard error."""
 
 import json
-import os
 import re
 import sys
 import warnings
@@ -12,6 +11,8 @@ from typing import Annotated, Any, TextIO
 import msgspec
 from cyclopts import Parameter
 from rich.console import Console
+
+from rollout._os.files import discard_writes, redirected
 
 Settings = Annotated[
     tuple[str, ...],
@@ -28,7 +29,7 @@ Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        _discard(self.file)
+        discard_writes(self.file.fileno())
 
 
 def console(stderr: bool) -> Console:
@@ -72,15 +73,12 @@ def warnings_in_log() -> Iterator[None]:
 def chatter_on_stderr() -> Iterator[None]:
     """Move there what envs and policies print, also from workers and from C."""
     say()
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        say()
-        os.dup2(stdout, 1)
-        os.close(stdout)
+    with redirected(1, to=2):
+        try:
+            with redirect_stdout(sys.stderr):
+                yield
+        finally:
+            say()
 
 
 @contextmanager
@@ -88,13 +86,7 @@ def _unless_unread(stream: TextIO) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        _discard(stream)
-
-
-def _discard(stream: Any) -> None:
-    """From now on, or the flush at exit would fail again."""
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())
+        discard_writes(stream.fileno())  # or the flush at exit would fail again
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

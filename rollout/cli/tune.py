@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
+from rollout._os.interrupts import exit_on_sigterm
 from rollout.cli.streams import Settings, Switch, chatter_on_stderr, log, say, say_json
 from rollout.errors import ConfigError
 from rollout.runs import tables, tuning
 from rollout.runs.config import Config
-from rollout.runs.signals import exit_on_sigterm
 
 
 def tune(

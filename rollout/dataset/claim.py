@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from rollout._os.files import sync
 from rollout.dataset import manifest, values
 from rollout.dataset.errors import DatasetError
-from rollout.dataset.lock import Lock
 from rollout.dataset.manifest import Manifest, Run
 from rollout.dataset.parts import PartReader
 from rollout.dataset.store import FOLDERS, Store
@@ -23,11 +23,6 @@ FREE_KEYS = (
     *("pool.start_method", "pool.close_timeout"),
 )
 _UNSET = object()
-
-
-def lock(folder: Path) -> Lock:
-    """Refuses a folder that a live writer has. One that crashed does not stand in the way."""
-    return Lock(folder)
 
 
 def begin_run(folder: Path, config: Any, resume: bool) -> Store:
@@ -51,7 +46,7 @@ def begin_run(folder: Path, config: Any, resume: bool) -> Store:
         store.sweep()
     store.manifest.runs.append(Run(datetime.now(timezone.utc).isoformat("T", "seconds"), config))
     store.commit()
-    manifest.sync(folder.parent)
+    sync(folder.parent)
     return store
 
 

@@ -4,8 +4,6 @@ Each writer leaves an empty *marker* file, whose name says which process it is, 
 as long as it writes. A marker whose writer has died is removed by the next one.
 """
 
-import errno
-import fcntl
 import hashlib
 import io
 import os
@@ -16,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
+from rollout._os import files, fstat, procfs, register_at_fork, utime
 from rollout.dataset.errors import DatasetError
 
 NAME = "dataset.lock"
@@ -24,11 +23,10 @@ TOUCH_SECONDS = 1.0
 SILENCE_SECONDS = 30.0
 # If it had `flock` and so do we, it can be alive only where each machine has locks of its own.
 FLOCKED_SILENCE_SECONDS = 3.0
-_UNSUPPORTED = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL
 
 
 class Lock(io.FileIO):
-    """The open lock file. The folder is this writer's until it is closed."""
+    """The open lock file. The folder is this writer's until it is closed, or the writer dies."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -39,12 +37,14 @@ class Lock(io.FileIO):
         super().__init__(folder / NAME, "ab")
         _open.add(self)
         try:
-            self._flocked = self._flock()
+            self._flocked = files.flock(self)
             threading.Thread(
                 target=self._touch, args=[self._mark()], name="rollout-lock", daemon=True
             ).start()
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, BlockingIOError):
+                raise self._refusal() from None
             raise
 
     def close(self) -> None:
@@ -55,25 +55,14 @@ class Lock(io.FileIO):
             if self._marker:
                 self._marker.unlink(missing_ok=True)
             if self._flocked:  # closing is not enough while a new child has yet to exec
-                fcntl.flock(self, fcntl.LOCK_UN)
+                files.unlock(self)
         finally:
             super().close()
-
-    def _flock(self) -> bool:
-        try:
-            fcntl.flock(self, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise self._refusal() from None
-        except OSError as error:
-            if error.errno not in _UNSUPPORTED:
-                raise
-            return False
-        return True
 
     def _mark(self) -> Path:
         """Writers that come at once see each other's markers, take theirs back and try again."""
         kind, pid = "flock" if self._flocked else "plain", os.getpid()
-        owner = f"{kind}-{_machine(self._folder)}-{pid}-{_start_time(pid)}"
+        owner = f"{kind}-{_machine(self._folder)}-{pid}-{procfs.start_time(pid)}"
         while True:
             for other in self._markers():
                 if self._is_alive(other):
@@ -92,35 +81,25 @@ class Lock(io.FileIO):
         _, kind, machine, pid, started = marker.name.split("-")[:5]
         flocked = self._flocked and kind == "flock"
         if machine == _machine(self._folder):
-            return not flocked and _start_time(int(pid)) == started
+            return not flocked and procfs.start_time(int(pid)) == started
         return _is_touched_within(marker, FLOCKED_SILENCE_SECONDS if flocked else SILENCE_SECONDS)
 
     def _touch(self, marker: Path) -> None:
         while not self._released.wait(TOUCH_SECONDS):
             with suppress(OSError):  # if the folder is lost, the next write says so
-                os.utime(marker)
+                utime(marker)
 
     def _refusal(self) -> DatasetError:
         return DatasetError(f"another run is writing the dataset in {self._folder}")
 
 
 def _machine(folder: Path) -> str:
-    """Equal for processes that see each other in /proc, and have the folder, not a copy of it."""
+    """Equal for processes that see each other, and have the folder, not a copy of it."""
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        place = boot, os.readlink("/proc/self/ns/pid"), os.getuid(), folder.stat().st_ino
+        place = *procfs.pid_scope(), folder.stat().st_ino
     except OSError:  # a sandbox that hides them is like no other
         return secrets.token_hex(8)
     return hashlib.sha256(repr(place).encode()).hexdigest()[:16]
-
-
-def _start_time(pid: int) -> str | None:
-    """Tells a process from a later one with its pid. None if it has ended."""
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-    return None if state == b"Z" else fields[18].decode()
 
 
 def _is_touched_within(marker: Path, seconds: float) -> bool:
@@ -130,7 +109,7 @@ def _is_touched_within(marker: Path, seconds: float) -> bool:
         while True:
             is_last_look = time.monotonic() > deadline
             with marker.open() as stream:  # opening gets past NFS's cache of attributes
-                times.add(os.fstat(stream.fileno()).st_mtime_ns)
+                times.add(fstat(stream.fileno()).st_mtime_ns)
             if len(times) > 1 or is_last_look:
                 break
             time.sleep(TOUCH_SECONDS / 4)
@@ -144,4 +123,4 @@ def _drop_inherited_locks() -> None:
 
 
 _open: WeakSet[Lock] = WeakSet()
-os.register_at_fork(after_in_child=_drop_inherited_locks)
+register_at_fork(after_in_child=_drop_inherited_locks)

@@ -1,6 +1,5 @@
 """`dataset.json` and the index files. Data belongs to a dataset once the manifest lists it."""
 
-import os
 import zlib
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from rollout._os.files import sync
 from rollout.dataset.errors import DamagedFile, DatasetError
 
 NAME = "dataset.json"
@@ -132,11 +132,3 @@ def write(folder: Path, manifest: Manifest) -> bytes:
     draft.replace(folder / NAME)
     sync(folder)
     return text[:_STAMP_BYTES]
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,6 +1,5 @@
 """Reads the files of one part, and checks every byte that it reads."""
 
-import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from typing import BinaryIO
 import msgspec
 import pyarrow as pa
 
+from rollout._os import fstat
 from rollout.dataset import ipc
 from rollout.dataset.errors import DamagedFile
 from rollout.dataset.manifest import PARTIAL, Block, Entry, File, Part
@@ -72,7 +72,7 @@ class PartReader:
                 with suppress(FileNotFoundError):  # it has been finished since
                     stream = open(f"{path}{PARTIAL}", "rb")  # noqa: SIM115
             with stream or open(path, "rb") as stream:
-                size = os.fstat(stream.fileno()).st_size
+                size = fstat(stream.fileno()).st_size
                 if size < file.size or (self.part.finished and size > file.size):
                     problem = f"is damaged: expected {file.size} bytes, found {size}"
                     raise DamagedFile(Path(stream.name), problem)

@@ -1,6 +1,5 @@
 """Changes a dataset on disk, in an order that leaves it whole wherever it is cut short."""
 
-import os
 import time
 import zlib
 from collections import defaultdict
@@ -11,6 +10,8 @@ from urllib.parse import quote
 
 import msgspec
 
+from rollout._os import truncate
+from rollout._os.files import sync
 from rollout.dataset import ipc, manifest
 from rollout.dataset.errors import DatasetError
 from rollout.dataset.manifest import PARTIAL, Block, Entry, File, Manifest, Part, Role
@@ -72,7 +73,7 @@ class Store:
     def commit(self) -> None:
         """Make what has been appended part of the dataset."""
         while self._unsynced:
-            manifest.sync(self._unsynced.pop())
+            sync(self._unsynced.pop())
         self._check_still_ours()
         self._stamp = manifest.write(self.folder, self.manifest)
         self.committed_rows = self.manifest.rows
@@ -132,9 +133,9 @@ class Store:
         path, draft = self.folder / file.name, self.folder / (file.name + PARTIAL)
         if not draft.exists():  # a crash came between its renaming and the commit
             path.rename(draft)
-        os.truncate(draft, file.size)
+        truncate(draft, file.size)
         file = self._extend(file, footer)
-        manifest.sync(draft)
+        sync(draft)
         draft.rename(path)
         self._unsynced.remove(draft)
         self._unsynced.add(path.parent)

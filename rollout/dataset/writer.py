@@ -14,9 +14,11 @@ from typing import Any
 import msgspec
 
 from rollout._data.transitions import Rollout
+from rollout._os.files import allocate
 from rollout._os.interrupts import Deferral
 from rollout.dataset import claim, manifest, spaces
 from rollout.dataset.errors import DatasetError
+from rollout.dataset.lock import Lock
 from rollout.dataset.manifest import Role
 from rollout.dataset.tables import Snapshot
 from rollout.dataset.values import Encoder, is_text
@@ -56,14 +58,14 @@ class Writer:
         self.path = Path(path).absolute()
         try:
             with ExitStack() as undo:
-                self._lock = undo.enter_context(claim.lock(self.path))
+                self._lock = undo.enter_context(Lock(self.path))
                 self._store = claim.begin_run(self.path, _plain(dict(config or {})), resume)
                 undo.pop_all()
         except OSError as error:
             raise DatasetError(f"cannot write a dataset in {self.path}: {error}") from error
         with suppress(OSError):  # a disk that is nearly full is still worth writing to
             reserve = min(RESERVE_BYTES, shutil.disk_usage(self.path).free // 8)
-            os.posix_fallocate(self._lock.fileno(), 0, reserve)
+            allocate(self._lock.fileno(), 0, reserve)
         self.run_number = len(self._store.manifest.runs) - 1
         self._rows = self._store.committed_rows
         self._roles = {role.name: role for role in self._store.manifest.roles}

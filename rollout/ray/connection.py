@@ -3,11 +3,10 @@
 import atexit
 import logging
 import os
-import signal
-import threading
 
 import ray
 
+from rollout._os.interrupts import keeping_sigterm_handler
 from rollout.errors import UsageError
 
 _LOCAL = "local"  # Ray's name for a new one, whatever cluster is running
@@ -47,13 +46,9 @@ class Connection:
 
 
 def _init(address: str) -> None:
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
+    # Ray installs a handler that exits, which would cost the caller its chance to flush.
+    with keeping_sigterm_handler():
         if address == _LOCAL:  # it reports no usage
             ray.init(address, include_dashboard=False, logging_level=logging.WARNING)
         else:
             ray.init(address, logging_level=logging.WARNING)
-    finally:
-        # Ray installs a handler that exits, which would cost the caller its chance to flush.
-        if callable(handler) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)

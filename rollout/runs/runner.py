@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rollout._os.interrupts import Deferral
+from rollout._os.interrupts import Deferral, exit_on_sigterm
 from rollout.errors import AbsentInfo, ConfigError, RolloutError
 from rollout.runs.chunks import Chunks, by_role, rows_of
 from rollout.runs.config import Config, RunSeed
 from rollout.runs.output import Output
-from rollout.runs.signals import exit_on_sigterm, letting_through
 from rollout.runs.summary import Status, Summary, Totals
 
 REFRESH_SECONDS = 0.5
@@ -75,7 +74,7 @@ class _Run:
             self._totals.set_evaluation(so_far)
             self._tick()
 
-        with letting_through(signals):
+        with signals.letting_through():
             note(self._collector.evaluate(self._config.collect.episodes, watch=note))
 
     def _collect(self, signals: Deferral) -> None:
@@ -85,7 +84,7 @@ class _Run:
             steps = min(chunks.steps, math.ceil(missing / chunks.rows_per_step))
             began = time.monotonic()
             try:
-                with letting_through(signals):
+                with signals.letting_through():
                     data = self._collector.collect(steps=steps)
             except BaseException as error:
                 self._store(self._rescue(signals))
@@ -107,7 +106,7 @@ class _Run:
 
         self._collector.heed = heed
         setbacks = RolloutError, TimeoutError, KeyboardInterrupt, SystemExit
-        with suppress(*setbacks), letting_through(signals):
+        with suppress(*setbacks), signals.letting_through():
             return self._collector.flush()
         with suppress(*setbacks):
             self._pool.close()  # so that it waits for nothing more

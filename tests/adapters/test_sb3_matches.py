@@ -12,7 +12,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
 import rollout
-from rollout.adapters import capacity
+from rollout._os.memory import free_memory
+from rollout.adapters import sb3
 from rollout.adapters.sb3 import VecEnv, skip_padding
 from tests.support.adapter_envs import Duel, Lineups, Teams, Troubled, assert_same
 
@@ -165,8 +166,8 @@ def test_launches_are_staggered():
 
 @pytest.mark.parametrize(("cpus", "free", "expected"), [(3, 2**50, 3), (3, 0, 1), (1, 2**50, 1)])
 def test_auto_builds_what_cpus_and_memory_allow(monkeypatch, cpus, free, expected):
-    monkeypatch.setattr(capacity, "usable_cpus", lambda: cpus)
-    monkeypatch.setattr(capacity, "free_memory", lambda: free)
+    monkeypatch.setattr(sb3, "usable_cpus", lambda: cpus)
+    monkeypatch.setattr(sb3, "free_memory", lambda: free)
     with build(Duel, None, num_instances="auto") as envs:
         assert envs.num_instances == expected
         assert envs.reset().shape == (2 * expected, 3)
@@ -180,9 +181,9 @@ def test_free_memory_heeds_cgroups(tmp_path):
     write("proc/meminfo", "MemFree: 1 kB\nMemAvailable:   8 kB\n")
     write("proc/self/cgroup", "0::/jobs/ours\n")
     write("sys/fs/cgroup/jobs/ours/memory.max", "max\n")
-    assert capacity.free_memory(tmp_path) == 8192
+    assert free_memory(tmp_path) == 8192
     write("sys/fs/cgroup/jobs/memory.max", "5000\n")
     write("sys/fs/cgroup/jobs/memory.current", "3000\n")
     write("sys/fs/cgroup/jobs/memory.stat", "active_file 100\ninactive_file 20\n")
-    assert capacity.free_memory(tmp_path) == 2120
-    assert capacity.free_memory() > 0
+    assert free_memory(tmp_path) == 2120
+    assert free_memory() > 0

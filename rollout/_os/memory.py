@@ -1,20 +1,13 @@
-"""How many more workers this machine has room for."""
+"""How much more memory this process can really use."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from rollout._os.cpus import cgroup_folders, read, usable_cpus
-from rollout._pool.pool import Pool
+from rollout._os.cpus import cgroup_folders
+from rollout._os.procfs import read
 
-_HEADROOM = 2  # envs grow after their first reset, and the learner needs memory too
 _CGROUP_FILES = ("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")
 _CACHES = "active_file", "inactive_file"
-
-
-def affordable_workers(pool: Pool) -> int:
-    """How many more like its first worker fit the CPUs and the free memory."""
-    each = _HEADROOM * pool.stats()["workers"][0]["memory_bytes"]
-    return max(0, min(usable_cpus() - pool.num_workers, free_memory() // max(each, 1)))
 
 
 def free_memory(root: Path = Path("/")) -> int:

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from rollout._os.cpus import usable_cpus
-from rollout.adapters.capacity import free_memory
+from rollout._os.memory import free_memory
 
 LIMITED = {"memory/job/memory.limit_in_bytes": 5000, "memory/job/memory.usage_in_bytes": 3000}
 STAT = "memory/job/memory.stat"
