@@ -25,6 +25,7 @@ lint: .venv/tools
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	PATH="$(CURDIR)/.venv/bin:$$PATH" cython-lint $(CYTHON)
+	.venv/bin/python tools/check_imports.py
 	.venv/bin/mypy
 	.venv/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml $(STUBBED)
 

@@ -26,6 +26,7 @@ GOOD = {
     "_pool/downward.pyx": "from rollout._shm cimport Ring\nfrom rollout import _tree, errors",
     "_pool/own.py": "from . import pool\nfrom rollout._os import signals",
     "runs/portable.py": "import os\nos.environ, os.path.lexists, infos.close()",
+    "runs/message.py": 'text = "lost; import it, or os.kill it"',
     "runs/prose.py": '"""No os.fork here, nor:\nimport signal\n"""\nx = 1  # as os.kill does',
 }
 

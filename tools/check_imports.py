@@ -23,7 +23,8 @@ SYSTEM_MODULES = re.compile(
 )
 PORTABLE_OS = {"PathLike", "SEEK_CUR", "environ", "fspath", "getpid", "path", "urandom"}
 
-_PROSE = re.compile(r'""".*?"""|(?<!\S)# [^\n]*', re.DOTALL)
+# Docstrings, comments and strings, but for the name of a C header.
+_PROSE = re.compile(r'''""".*?"""|#[^\n]*|(?<!extern from )("|')(?:\\.|[^\\\n])*?\1''', re.DOTALL)
 _IMPORT = re.compile(r"(?:^|[:;]) *((?:from +\S+ +)?c?import +(?:\([^)]*\)|[\w .,*]+))", re.M)
 _OS_NAME = re.compile(r"(?<![\w.])os\.\w+")
 _SYSTEM_HEADER = re.compile(r'cdef extern from "(?!Python\.h|numpy/)([^"]+)"')
