@@ -3,7 +3,7 @@
     one value --pack--> bytes --Column.read--> a batch      (observations)
     a batch --conform, pack_rows--> bytes --unpack--> one value      (actions)
 
-This module has the leaves; `_nested` combines them.
+This module has the leaves; `nested` combines them.
 """
 
 cimport cython

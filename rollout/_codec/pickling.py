@@ -31,9 +31,9 @@ class Pickler(cloudpickle.Pickler):
         return reduced
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, pickler: type[cloudpickle.Pickler] = Pickler) -> bytes:
     file = io.BytesIO()
-    Pickler(file).dump(value)
+    pickler(file).dump(value)
     return file.getvalue()
 
 

@@ -10,16 +10,14 @@ from typing import Any
 
 import cloudpickle
 
-from rollout._codec.pickling import Packed
+from rollout._codec.pickling import Packed, dumps
 
 _may_use_gpus = ContextVar("may_use_gpus", default=True)
 
 
 class Portable(Packed):
     def __init__(self, value: Any) -> None:
-        file = io.BytesIO()
-        _Pickler(file).dump(value)
-        self._pickled = file.getvalue()
+        self._pickled = dumps(value, _Pickler)
 
     def unpack(self, gpus: bool = True) -> Any:
         """Without `gpus`, everything goes to the CPU, even if this process can see a GPU."""

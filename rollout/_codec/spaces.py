@@ -12,6 +12,7 @@ from rollout._codec.nested import Fields, Graph, Sequence
 from rollout.errors import Misfit
 
 MAX_DEPTH = 32
+ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
 def layout_of(space: Any, *, action: bool = False, depth: int = 0) -> Layout:

@@ -14,7 +14,7 @@ from rollout._pool.arguments import count
 from rollout._pool.pool import Pool
 from rollout._protocol.seeds import Seed
 from rollout._tree import Ragged
-from rollout.drivers.entity_batches import parts_of
+from rollout.drivers.entity_drivers import parts_of
 from rollout.drivers.entity_gym import listing_flags
 from rollout.drivers.entity_rows import GLOBAL, SELECT, Schema
 from rollout.errors import Misfit, UsageError

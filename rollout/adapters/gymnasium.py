@@ -18,8 +18,9 @@ from rollout._data.batch import Batch
 from rollout._pool.arguments import count, start_method
 from rollout._pool.calls import Pending
 from rollout._pool.pool import Pool
-from rollout.adapters import gymnasium_spaces, lockstep, lockstep_drivers, lockstep_jobs
-from rollout.adapters.gymnasium_infos import batched
+from rollout.adapters import gymnasium_batching as batching
+from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
+from rollout.adapters.gymnasium_batching import batched_infos
 from rollout.adapters.lockstep import own_errors
 from rollout.errors import UsageError, WorkerFailure
 
@@ -48,7 +49,7 @@ class VectorEnv(AsyncVectorEnv):
     ) -> None:
         if worker is not None:
             raise ValueError("expected no `worker`: rollout runs its own. Wrap the envs instead")
-        gymnasium_spaces.check_observation_mode(observation_mode)
+        batching.check_observation_mode(observation_mode)
         self.env_fns = env_fns = list(env_fns)
         self.shared_memory, self.copy, self.context = shared_memory, copy, context
         self.daemon, self.worker, self.max_concurrency = daemon, worker, max_concurrency
@@ -65,9 +66,9 @@ class VectorEnv(AsyncVectorEnv):
                 each = self._pool.apply(lockstep_jobs.spaces)
                 [(metadata, self.render_mode)] = self._pool.apply(lockstep_jobs.rendering_of, 0)
             observed, acted = map(list, zip(*each, strict=True))
-            self.action_space, self.single_action_space = gymnasium_spaces.action_spaces(acted)
-            self.observation_space, self.single_observation_space = (
-                gymnasium_spaces.observation_spaces(observed, observation_mode)
+            self.action_space, self.single_action_space = batching.action_spaces(acted)
+            self.observation_space, self.single_observation_space = batching.observation_spaces(
+                observed, observation_mode
             )
         except BaseException:
             self._pool.close()
@@ -94,7 +95,7 @@ class VectorEnv(AsyncVectorEnv):
             super().reset_wait()
         batch = self._conclude(self._receive, timeout)
         self._needs_reset[batch.env_id] = False
-        infos = batched(batch.infos, batch.env_id, self.num_envs)
+        infos = batched_infos(batch.infos, batch.env_id, self.num_envs)
         return self._observe(self._pool.waiting()), infos
 
     def step_async(self, actions: Any) -> None:
@@ -117,7 +118,7 @@ class VectorEnv(AsyncVectorEnv):
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
             infos = self._infos_with_finals(batch)
         else:
-            infos = batched(outcomes.infos, self._rows, self.num_envs)
+            infos = batched_infos(outcomes.infos, self._rows, self.num_envs)
             if self.autoreset_mode is AutoresetMode.DISABLED:
                 self._needs_reset = outcomes.episode_over
         return self._observe(batch), outcomes.reward, outcomes.terminated, outcomes.truncated, infos
@@ -193,13 +194,13 @@ class VectorEnv(AsyncVectorEnv):
         return self._pool.recv(wait_all=True)
 
     def _observe(self, batch: Batch) -> Any:
-        self.observations = gymnasium_spaces.concatenated(self.single_observation_space, batch.obs)
+        self.observations = batching.concatenated(self.single_observation_space, batch.obs)
         return self.observations
 
     def _infos_with_finals(self, batch: Batch) -> dict[str, Any]:
-        infos = batched(batch.infos, self._rows, self.num_envs)
+        infos = batched_infos(batch.infos, self._rows, self.num_envs)
         (ended,) = batch.outcomes.episode_over.nonzero()
-        return infos | batched(batch.outcomes.infos.take(ended), ended, self.num_envs)
+        return infos | batched_infos(batch.outcomes.infos.take(ended), ended, self.num_envs)
 
 
 def _start_pool(

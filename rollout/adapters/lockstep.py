@@ -8,7 +8,7 @@ from typing import Any
 
 from rollout._pool import arguments
 from rollout._pool.pool import Pool
-from rollout.adapters import drop_in_envs
+from rollout.adapters.lockstep_drivers import isolated, taking_turns
 from rollout.errors import EnvError, SpacesDiffer
 
 
@@ -20,13 +20,13 @@ def start_pool(
         if not callable(env_fn):
             raise TypeError(f"expected functions that build an env, found {env_fn!r}")
     factories = arguments.each_once(
-        list(env_fns), lambda env_fn: partial(drop_in_envs.isolated, partial(build, env_fn))
+        list(env_fns), lambda env_fn: partial(isolated, partial(build, env_fn))
     )
     with own_errors, ExitStack() as stack:
         if at_once is not None and at_once < len(factories):
             path = stack.enter_context(tempfile.NamedTemporaryFile()).name
             factories = [
-                partial(drop_in_envs.taking_turns, factory, path, at * at_once // len(factories))
+                partial(taking_turns, factory, path, at * at_once // len(factories))
                 for at, factory in enumerate(factories)
             ]
         try:

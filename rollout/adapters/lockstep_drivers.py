@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rollout._codec.spaces import ARRAY_SPACES
+from rollout._os.files import under_lock
 from rollout.drivers import AgentsDriver, Driver, driver_for
-from rollout.drivers.gym_api import gymnasium_api
-from rollout.drivers.gymnasium import GymnasiumDriver
+from rollout.drivers.gymnasium import GymnasiumDriver, gymnasium_api
 from rollout.drivers.lists import UndecidedDriver
 from rollout.drivers.protocols import from_gym
-
-ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 class _AnyAction(spaces.Space):
@@ -38,10 +37,7 @@ class LockstepDriver(Driver):
     def __init__(self, env: Any, action_space: spaces.Space) -> None:
         super().__init__(env)
         self._api = gymnasium_api(env)
-        self._spaces = _map_spaces(_observed, from_gym(env.observation_space)), action_space
-
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        return self._spaces
+        self._fixed_spaces = _map_spaces(_observed, from_gym(env.observation_space)), action_space
 
     def reset(self, seed: int | None, options: Any) -> Any:
         return self._api.reset(**(options or {}))
@@ -104,6 +100,22 @@ def for_sb3(env_fn: Callable[[], Any]) -> Driver:
     elif not isinstance(driver, AgentsDriver):
         raise TypeError(f"expected a Gymnasium env or a match of agents, found {type(driver.env)}")
     driver.reward_dtype = "float32"
+    return driver
+
+
+def isolated(build: Callable[[], Driver]) -> Driver:
+    """It gets a process of its own, unless it is known to keep to itself."""
+    driver = build()
+    driver.shares_unchecked = False
+    return driver
+
+
+def taking_turns(build: Callable[[], Driver], path: str, turn: int) -> Driver:
+    """It steps and resets only while it holds the lock on byte `turn` of this file."""
+    driver: Any = build()
+    file = open(path, "r+b", buffering=0)  # noqa: SIM115
+    driver.step = under_lock(driver.step, file, turn)
+    driver.reset = under_lock(driver.reset, file, turn)
     return driver
 
 

@@ -41,10 +41,6 @@ def call_or_get(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], env: A
     return found(*args, **kwargs) if callable(found) else found
 
 
-def has_attr(path: str, env: Any) -> bool:
-    return attributes.has_attr(env, path)
-
-
 def set_wrapper_attr(name: str, value: Any, env: Any) -> None:
     if hasattr(type(env), "set_wrapper_attr"):
         env.set_wrapper_attr(name, value)
@@ -67,8 +63,8 @@ def is_wrapped(module: str, name: str, env: Any) -> bool:
 
 def most_agents(env: Any) -> int:
     """How many agents a match says that it can field, or 0."""
-    if has_attr("possible_agents", env):
+    if attributes.has_attr(env, "possible_agents"):
         return len(attributes.get_attr(env, "possible_agents"))
-    if has_attr("_match.agents", env):  # rlgym_sim and RLGym 1
+    if attributes.has_attr(env, "_match.agents"):  # rlgym_sim and RLGym 1
         return int(attributes.get_attr(env, "_match.agents"))
     return 0

@@ -137,19 +137,19 @@ class EnvProcessInterface:
         self, prev_env_obs_data_dict: dict[int, Any], prev_env_state_info_dict: dict[int, Any]
     ) -> tuple[Any, ...]:
         """The count of timesteps, then by env: closes, observations, timesteps, states, spaces."""
-        books = self._state
-        while not books.obs and (self._launching or self._pool.in_flight):
+        state = self._state
+        while not state.obs and (self._launching or self._pool.in_flight):
             for env_id, failure in self._receive().items():
                 self._close(env_id, EnvCloseReason.EXCEPTION, failure)
             if self._deleted:
-                for env_id in self._deleted.intersection(books.obs):
+                for env_id in self._deleted.intersection(state.obs):
                     self._close(env_id, EnvCloseReason.DELETED)
             if self._deferred:
                 break
         while self._deferred:
             env_id = self._deferred.pop(0)
-            books.repeat(env_id, prev_env_obs_data_dict[env_id], prev_env_state_info_dict[env_id])
-        return books.respond()
+            state.repeat(env_id, prev_env_obs_data_dict[env_id], prev_env_state_info_dict[env_id])
+        return state.respond()
 
     def cleanup(self) -> None:
         self._staying.clear()

@@ -1,4 +1,4 @@
-"""The caller's side of the rlgym-learn adapter: commands for `_learn_match`, and its replies as
+"""The caller's side of the rlgym-learn adapter: commands for a `Match`, and its replies as
 the linked timesteps and the dicts that an agent controller takes.
 """
 

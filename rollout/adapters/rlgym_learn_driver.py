@@ -16,6 +16,8 @@ class MatchDriver(Driver):
     change with every step, and any command may carry shared info.
     """
 
+    _fixed_spaces = None, None
+
     def __init__(
         self,
         build_env: Callable[[], Any],
@@ -27,9 +29,6 @@ class MatchDriver(Driver):
         seed_global_generators(seed)
         super().__init__(Match(build_env, serdes, ids_change, render_delay))
         self.step = self.env.step  # type: ignore[method-assign]  # saves a Python call
-
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        return None, None
 
     def reset(self, seed: int | None, options: Any) -> Any:
         return self.env.launch(), None

@@ -21,6 +21,7 @@ from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
 from rollout.adapters.lockstep import own_errors
 from rollout.adapters.sb3_padding import AgentRolloutBuffer, VecMonitor, VecNormalize, skip_padding
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
+from rollout.drivers import attributes
 from rollout.errors import UsageError
 
 __all__ = ["AgentRolloutBuffer", "VecEnv", "VecMonitor", "VecNormalize", "skip_padding"]
@@ -131,7 +132,7 @@ class VecEnv(SubprocVecEnv):
             return self._pool.render()
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self._ask(partial(lockstep_jobs.has_attr, attr_name), None)())
+        return all(self._ask(partial(attributes.has_attr, path=attr_name), None)())
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
         """`attr_name` may be a dotted path."""

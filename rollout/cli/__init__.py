@@ -1,4 +1,7 @@
-"""The `rollout` command; see docs/command-line.md."""
+"""The `rollout` command, with a module for each subcommand; see docs/command-line.md.
+
+It runs in the caller. It parses arguments and prints, and leaves the work to `runs` and `dataset`.
+"""
 
 import traceback
 from collections.abc import Sequence

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rollout.cli.streams import Settings, Switch, chatter_on_stderr, console, say_json
+from rollout.cli.streams import Settings, Switch, console, prints_on_stderr, say_json
 from rollout.cli.view import View, closing_summary
 from rollout.runs.config import Config
 from rollout.runs.runner import run
@@ -21,7 +21,7 @@ def collect(
     config = Config.load(file, settings)
     view = View(config, console(stderr=True))
     try:
-        with chatter_on_stderr(), view:
+        with prints_on_stderr(), view:
             run(config, resume=resume, watch=view.show)
     finally:  # a run that was cut short has a summary too
         if view.summary and json:

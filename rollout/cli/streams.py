@@ -70,7 +70,7 @@ def warnings_in_log() -> Iterator[None]:
 
 
 @contextmanager
-def chatter_on_stderr() -> Iterator[None]:
+def prints_on_stderr() -> Iterator[None]:
     """Move there what envs and policies print, also from workers and from C."""
     say()
     with redirected(1, to=2):

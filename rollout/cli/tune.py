@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from rollout._os.interrupts import exit_on_sigterm
-from rollout.cli.streams import Settings, Switch, chatter_on_stderr, log, say, say_json
+from rollout.cli.streams import Settings, Switch, log, prints_on_stderr, say, say_json
 from rollout.errors import ConfigError
 from rollout.runs import tables, tuning
 from rollout.runs.config import Config
@@ -26,7 +26,7 @@ def tune(
         raise ConfigError(f"expected --seconds to be more than 0, found {seconds:g}")
     config = Config.load(file, settings)
     trials: list[tuning.Trial] = []
-    with exit_on_sigterm(), chatter_on_stderr():
+    with exit_on_sigterm(), prints_on_stderr():
         log("  envs  workers  minimum     steps/s")
         for trial in tuning.tune(config, seconds):
             trials.append(trial)

@@ -24,7 +24,6 @@ class View:
     def __init__(self, config: Config, console: Console) -> None:
         self.summary: Summary | None = None
         self._config = config
-        self._console = console
         self._heard_at = time.monotonic()
         self._next_line = _FIRST_LINE_SECONDS
         self._live = None

@@ -1,4 +1,7 @@
-"""Rollouts on disk, as Arrow files; see docs/datasets.md."""
+"""Rollouts on disk, as Arrow files; see docs/datasets.md.
+
+It runs in the caller, where a thread of each `Writer` compresses and writes. Workers never load it.
+"""
 
 from rollout.dataset.errors import DamagedFile, DatasetError, DatasetWarning
 from rollout.dataset.reader import Dataset, load

@@ -18,13 +18,12 @@ from minari.namespace import create_namespace, list_local_namespaces
 from minari.storage import get_dataset_path
 
 from rollout import _tree as tree
+from rollout._codec.spaces import ARRAY_SPACES
 from rollout._data.transitions import Rollout
 from rollout.dataset.errors import DatasetError
 from rollout.dataset.reader import Dataset
 from rollout.dataset.spaces import CustomSpace
 from rollout.dataset.values import is_text
-
-_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 @dataclass
@@ -114,7 +113,8 @@ def _space(space: Any, path: str, columns: Callable[[], Iterator[Any]]) -> Any:
         return spaces.Dict([(key, part(key)) for key in space])
     if isinstance(space, spaces.Tuple) and len(space):
         return spaces.Tuple(map(part, range(len(space))))
-    if isinstance(space, spaces.Text) or (isinstance(space, _ARRAYS) and all(space.shape or ())):
+    is_filled_array = isinstance(space, ARRAY_SPACES) and all(space.shape or ())
+    if is_filled_array or isinstance(space, spaces.Text):
         return space
     if isinstance(space, CustomSpace) and (text := _text_space(columns())) is not None:
         return text

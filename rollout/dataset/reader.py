@@ -2,17 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from rollout._data.episodes import Episodes
-from rollout._data.transitions import Rollout
+from rollout._data.transitions import Rollout, concat
 from rollout.dataset import manifest, spaces, tables, values
 from rollout.dataset.errors import DamagedFile, DatasetWarning
-from rollout.dataset.lives import is_whole, lives
 from rollout.dataset.manifest import Entry
 from rollout.dataset.parts import PartReader
 
@@ -83,8 +84,8 @@ class Dataset:
         `role` must be one of `roles` if there are any, or it raises `ValueError`.
         """
         runs = groupby(self._read(self._rollout, self._only(role)), itemgetter(0))
-        found = (life for _, run in runs for life in lives(data[role] for _, data in run))
-        return (life for life in found if partial or is_whole(life))
+        found = (life for _, run in runs for life in _lives(data[role] for _, data in run))
+        return (life for life in found if partial or _is_whole(life))
 
     def results(self, role: str | None = None) -> Iterator[Episodes]:
         """The `episodes` of each rollout (returns, lengths, final infos), without reading steps."""
@@ -142,3 +143,38 @@ class Dataset:
 
 def _results(part: PartReader, entry: Entry) -> Episodes:
     return tables.to_episodes(part.batch(entry.episodes))
+
+
+def _lives(rollouts: Iterable[Rollout]) -> Iterator[Rollout]:
+    """Each unbroken stretch of a life, as it ends. Only those under way are held in memory."""
+    under_way: dict[tuple[int, int], list[Rollout]] = {}
+    for data in rollouts:
+        for piece in _stretches(data):
+            life = int(piece.tails.origin[0]), int(piece.life[0])
+            pieces = under_way.pop(life, [])
+            if pieces and pieces[-1].step[-1] + 1 != piece.step[0]:
+                yield _joined(pieces)
+                pieces = []
+            pieces.append(piece)
+            if piece.terminated[-1] or piece.truncated[-1]:
+                yield _joined(pieces)
+            else:
+                under_way[life] = pieces
+    yield from map(_joined, under_way.values())
+
+
+def _is_whole(life: Rollout) -> bool:
+    """Whether it starts at a reset and ends by itself."""
+    return life.step[0] == 0 and len(life.episodes) == 1
+
+
+def _stretches(data: Rollout) -> Iterator[Rollout]:
+    """Each run of linked rows."""
+    order = np.lexsort((data.step, data.life, data.origin))
+    breaks = np.flatnonzero(data.next_row[order[:-1]] != order[1:]) + 1
+    for rows in sorted(np.split(order, breaks) if len(data) else [], key=itemgetter(-1)):
+        yield data[rows]
+
+
+def _joined(pieces: list[Rollout]) -> Rollout:
+    return pieces[0] if len(pieces) == 1 else concat(pieces)

@@ -21,7 +21,7 @@ _FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, tupl
 _known_zones = cache(zoneinfo.available_timezones)
 
 
-class Recipe(NamedTuple):
+class Reducer(NamedTuple):
     kind: type
     arguments: Callable[[Any], Any]
     build: Callable[..., Any] | None = None  # by default the type itself
@@ -56,30 +56,30 @@ def _clock(kind: Any, text: str, fold: int, zone: str | None) -> Any:
 
 
 _BOUNDS = attrgetter("start", "stop", "step")
-_RECIPES = {
-    recipe.kind.__name__: recipe
-    for recipe in (
-        *(Recipe(kind, _items) for kind in (OrderedDict, Counter, UserDict, MappingProxyType)),
-        Recipe(
+_REDUCERS = {
+    reducer.kind.__name__: reducer
+    for reducer in (
+        *(Reducer(kind, _items) for kind in (OrderedDict, Counter, UserDict, MappingProxyType)),
+        Reducer(
             defaultdict,
             _defaultdict_arguments,
             lambda factory, items: defaultdict(_FACTORIES.get(factory), items),
         ),
-        Recipe(ChainMap, attrgetter("maps")),
-        Recipe(SimpleNamespace, lambda space: [vars(space)], lambda kept: SimpleNamespace(**kept)),
-        Recipe(deque, lambda items: [list(items), items.maxlen]),
-        Recipe(UserList, lambda items: [list(items)]),
-        Recipe(array.array, lambda items: [items.typecode, items.tolist()]),
-        Recipe(bytearray, lambda data: [bytes(data)]),
-        Recipe(range, _BOUNDS),
-        Recipe(slice, _BOUNDS),
-        Recipe(date, _text, date.fromisoformat),
-        Recipe(time, _clock_arguments, partial(_clock, time)),
-        Recipe(datetime, _clock_arguments, partial(_clock, datetime)),
-        Recipe(timedelta, attrgetter("days", "seconds", "microseconds")),
-        Recipe(timezone, lambda zone: [zone.utcoffset(None)]),
-        Recipe(Fraction, attrgetter("numerator", "denominator")),
-        *(Recipe(k, _text) for k in (Decimal, UUID, PosixPath, PurePosixPath, PureWindowsPath)),
+        Reducer(ChainMap, attrgetter("maps")),
+        Reducer(SimpleNamespace, lambda space: [vars(space)], lambda kept: SimpleNamespace(**kept)),
+        Reducer(deque, lambda items: [list(items), items.maxlen]),
+        Reducer(UserList, lambda items: [list(items)]),
+        Reducer(array.array, lambda items: [items.typecode, items.tolist()]),
+        Reducer(bytearray, lambda data: [bytes(data)]),
+        Reducer(range, _BOUNDS),
+        Reducer(slice, _BOUNDS),
+        Reducer(date, _text, date.fromisoformat),
+        Reducer(time, _clock_arguments, partial(_clock, time)),
+        Reducer(datetime, _clock_arguments, partial(_clock, datetime)),
+        Reducer(timedelta, attrgetter("days", "seconds", "microseconds")),
+        Reducer(timezone, lambda zone: [zone.utcoffset(None)]),
+        Reducer(Fraction, attrgetter("numerator", "denominator")),
+        *(Reducer(k, _text) for k in (Decimal, UUID, PosixPath, PurePosixPath, PureWindowsPath)),
     )
 }
 
@@ -87,11 +87,11 @@ _RECIPES = {
 def take_apart(value: Any) -> list[Any] | None:
     """The name of its type, then its arguments; None if it is not of exactly one of the types."""
     name = type(value).__name__
-    if name in _RECIPES and _RECIPES[name].kind is type(value):
-        return [name, *_RECIPES[name].arguments(value)]
+    if name in _REDUCERS and _REDUCERS[name].kind is type(value):
+        return [name, *_REDUCERS[name].arguments(value)]
     return None
 
 
 def build(name: str, *arguments: Any) -> Any:
-    recipe = _RECIPES[name]
-    return (recipe.build or recipe.kind)(*arguments)
+    reducer = _REDUCERS[name]
+    return (reducer.build or reducer.kind)(*arguments)

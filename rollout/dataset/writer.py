@@ -187,8 +187,8 @@ class Writer:
         warned: set[tuple[str, str]] = set()
         while True:
             with self._changed:
-                patience = None if due is None else due - time.monotonic()
-                self._changed.wait_for(lambda: self._queue or self._closing, patience)
+                timeout = None if due is None else due - time.monotonic()
+                self._changed.wait_for(lambda: self._queue or self._closing, timeout)
                 if self._closing and not self._queue:
                     return
             if self._queue:

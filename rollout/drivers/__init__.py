@@ -1,4 +1,7 @@
-"""Drivers run in the worker, and turn each env protocol into rows."""
+"""Drivers turn each env protocol into rows, with a module for each protocol.
+
+They run in workers, and import a library only once a factory has built one of its envs.
+"""
 
 from importlib import import_module
 from typing import Any

@@ -16,6 +16,7 @@ class Driver:
     autoreset = True
     #: Whether the env may share a worker although nobody has checked that it keeps to itself.
     shares_unchecked = True
+    _fixed_spaces: Any = None  # those of every row, where they are not the env's attributes
 
     def __init__(self, env: Any) -> None:
         self.env = env  # what `probe`, `apply` and `get_attr` see
@@ -25,7 +26,7 @@ class Driver:
 
         Data of anything but a standard Gymnasium space travels as Python objects.
         """
-        return self.env.observation_space, self.env.action_space
+        return self._fixed_spaces or (self.env.observation_space, self.env.action_space)
 
     def reset(self, seed: int | None, options: Any) -> Any:
         return self.env.reset(seed=seed, options=options)

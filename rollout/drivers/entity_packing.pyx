@@ -9,53 +9,70 @@ from libc.string cimport memset
 import numpy as np
 
 from rollout._codec import fit
+from rollout.drivers.entity_rows import GLOBAL, SELECT, row
 from rollout.errors import Misfit
 
 cnp.import_array()
-
-cdef enum:
-    FLAT = -1  # as a width: the array has one axis
 
 
 @cython.final
 @cython.internal
 cdef class Leaf:
-    """One array of a row. It is used again while its shape stays, since rows are copied at once."""
+    """One array of a row. It is used again while its length stays, as rows are copied at once."""
 
+    cdef dict parent  # of the row, which holds the array under `key`
+    cdef object key
     cdef cnp.ndarray array
-    cdef int type_number
+    cdef int type_number, ndim
+    cdef Py_ssize_t width
 
-    def __cinit__(self, int type_number):
-        self.type_number = type_number
+    def __cinit__(self, int type_number, tuple item_shape=()):
+        self.type_number, self.ndim = type_number, 1 + len(item_shape)
+        self.width = item_shape[0] if item_shape else 1
 
-    cdef void* shaped(self, cnp.npy_intp count, cnp.npy_intp width) except NULL:
-        """Room for `count` items. `width` must be the same each time."""
+    cdef int put(self, array) except -1:
+        self.parent[self.key] = array
+        return 0
+
+    cdef void* put_empty(self, cnp.npy_intp count) except NULL:
+        """Put an array of `count` items in the row, for the caller to fill."""
         cdef cnp.npy_intp shape[2]
         if self.array is None or cnp.PyArray_DIM(self.array, 0) != count:
-            shape[:] = count, width
-            self.array = cnp.PyArray_SimpleNew(1 if width == FLAT else 2, shape, self.type_number)
+            shape[:] = count, self.width
+            self.array = cnp.PyArray_SimpleNew(self.ndim, shape, self.type_number)
+        self.put(self.array)
         return cnp.PyArray_DATA(self.array)
 
-    cdef floats(self, rows, Py_ssize_t width):
+    cdef int put_rows(self, rows) except -1:
         """NumPy takes several times as long over a few short rows."""
         if cnp.PyArray_Check(rows):
-            return rows
+            return self.put(rows)
         cdef Py_ssize_t index, count = len(rows)
-        cdef float* out = <float*>self.shaped(count, width)
+        cdef float* out = <float*>self.put_empty(count)
         for index in range(count):
-            put_floats(rows[index], width, out + index * width)
-        return self.array
+            put_floats(rows[index], self.width, out + index * self.width)
+        return 0
 
-    cdef indices(self, list places):
+    cdef int put_indices(self, list places) except -1:
         cdef Py_ssize_t index
-        cdef int64_t* out = <int64_t*>self.shaped(len(places), FLAT)
+        cdef int64_t* out = <int64_t*>self.put_empty(len(places))
         for index in range(len(places)):
             out[index] = places[index]
-        return self.array
+        return 0
 
-    cdef all_true(self, Py_ssize_t count, Py_ssize_t width):
-        memset(self.shaped(count, width), 1, count if width == FLAT else count * width)
-        return self.array
+    cdef int put_true(self, Py_ssize_t count) except -1:
+        memset(self.put_empty(count), 1, count * self.width)
+        return 0
+
+
+cdef dict bound(dict parent):
+    """Tell each `Leaf` in these nested dicts where it is."""
+    for key, part in parent.items():
+        if isinstance(part, Leaf):
+            (<Leaf>part).parent, (<Leaf>part).key = parent, key
+        else:
+            bound(part)
+    return parent
 
 
 cdef int put_floats(numbers, Py_ssize_t width, float* out) except -1:
@@ -87,21 +104,20 @@ cdef flags(given, tuple shape, str what):
 cdef class Entities:
     """Those of one type. They have the indices from `start` on."""
 
-    cdef object name, ids
-    cdef Py_ssize_t width, start, count
+    cdef object ids
+    cdef Py_ssize_t start, count
     cdef Leaf features, visible
 
-    def __cinit__(self, name, Py_ssize_t width):
-        self.name, self.width = name, width
-        self.features, self.visible = Leaf(cnp.NPY_FLOAT32), Leaf(cnp.NPY_BOOL)
+    def __cinit__(self, Py_ssize_t width):
+        self.features, self.visible = Leaf(cnp.NPY_FLOAT32, (width,)), Leaf(cnp.NPY_BOOL)
 
-    cdef read(self, values, ids):
+    cdef int read(self, values, ids) except -1:
         if values is None:  # a type without features may be known by its ids alone
-            values = () if self.width or ids is None else [()] * len(ids)
+            values = () if self.features.width or ids is None else [()] * len(ids)
         self.ids, self.count = ids, len(values)
         if ids is not None and len(ids) != self.count:
             raise Misfit(f"expected an id for each of {self.count} entities, found {len(ids)}")
-        return self.features.floats(values, self.width)
+        return self.features.put_rows(values)
 
 
 @cython.final
@@ -112,28 +128,24 @@ cdef class Offer:
     cdef object name, labels, make, actor_ids, actee_ids
     cdef bint selects, is_global
     cdef Leaf actors, actees, mask
-    cdef dict row
 
-    def __cinit__(self, name, kind, labels, make):
-        self.name, self.labels, self.make = name, labels, make
-        self.selects, self.is_global = kind == "select", kind == "global"
+    def __cinit__(self, name, schema, makers):
+        kind = schema.kinds[name]
+        self.name, self.labels, self.make = name, schema.labels.get(name), makers[kind]
+        self.selects, self.is_global = kind == SELECT, kind == GLOBAL
         self.actors, self.actees = Leaf(cnp.NPY_INT64), Leaf(cnp.NPY_INT64)
-        self.mask = Leaf(cnp.NPY_BOOL)
-        self.row = {}
+        self.mask = Leaf(cnp.NPY_BOOL, schema.mask_shape(name))
 
-    cdef int show(self, list actors, list actees, mask) except -1:
+    cdef int put(self, list actors, list actees, mask) except -1:
         cdef Py_ssize_t count = len(actors)
-        cdef Py_ssize_t width = len(actees) if self.selects else len(self.labels)
+        cdef Py_ssize_t width = len(actees) if self.selects else self.mask.width
         if mask is not None and count:
             mask = flags(mask, (count, width), "a mask")
-            self.row["mask"] = mask.ravel() if self.selects else mask
-        elif self.selects:
-            self.row["mask"] = self.mask.all_true(count * width, FLAT)
+            self.mask.put(mask.ravel() if self.selects else mask)
         else:
-            self.row["mask"] = self.mask.all_true(count, width)
-        self.row["actors"] = self.actors.indices(actors)
-        self.row["actees"] = self.actees.indices(actees)
-        return 0
+            self.mask.put_true(count * width if self.selects else count)
+        self.actors.put_indices(actors)
+        return self.actees.put_indices(actees)
 
     cdef answer(self, choices):
         """The action as the env takes it, or None if it was not offered."""
@@ -160,21 +172,21 @@ cdef class EntityPacker:
 
     #: The masks and visibilities that the last observation gave itself.
     cdef readonly list given
-    cdef dict types, row, features, visible
+    cdef dict types, row
     cdef list offers
-    cdef Leaf whole
+    cdef Leaf global_features
     cdef Py_ssize_t global_width, total
 
     def __cinit__(self, schema, makers):
-        self.types = {name: Entities(name, width) for name, width in schema.widths.items()}
-        self.offers = [
-            Offer(name, kind, schema.labels.get(name), makers[kind])
-            for name, kind in schema.kinds.items()
-        ]
-        self.whole, self.global_width = Leaf(cnp.NPY_FLOAT32), schema.global_width
-        self.features, self.visible = {}, {}
-        actions = {(<Offer>offer).name: (<Offer>offer).row for offer in self.offers}
-        self.row = {"entities": self.features, "visible": self.visible, "actions": actions}
+        cdef Entities each
+        cdef Offer offer
+        self.types = {name: Entities(width) for name, width in schema.widths.items()}
+        self.offers = [Offer(name, schema, makers) for name in schema.kinds]
+        self.global_features, self.global_width = Leaf(cnp.NPY_FLOAT32), schema.global_width
+        features = {name: each.features for name, each in self.types.items()}
+        visible = {name: each.visible for name, each in self.types.items()}
+        offers = {offer.name: (offer.actors, offer.actees, offer.mask) for offer in self.offers}
+        self.row = bound(row(self.global_features, features, visible, offers))
 
     def read(self, observation):
         """The row, which is good until the next call."""
@@ -207,15 +219,12 @@ cdef class EntityPacker:
 
     cdef int read_global(self, numbers) except -1:
         if cnp.PyArray_Check(numbers):
-            self.row["global"] = numbers
-            return 0
-        cdef float* out = <float*>self.whole.shaped(self.global_width, FLAT)
+            return self.global_features.put(numbers)
+        cdef float* out = <float*>self.global_features.put_empty(self.global_width)
         try:
-            put_floats(numbers, self.global_width, out)
+            return put_floats(numbers, self.global_width, out)
         except Misfit as misfit:
             raise misfit.within("global_features")
-        self.row["global"] = self.whole.array
-        return 0
 
     cdef int read_entities(self, dict features, dict ids, dict visible) except -1:
         cdef Entities each
@@ -224,12 +233,12 @@ cdef class EntityPacker:
         self.total = 0
         for name, each in self.types.items():
             try:
-                self.features[name] = each.read(features.get(name), ids.get(name))
+                each.read(features.get(name), ids.get(name))
                 shown = visible.get(name)
                 if shown is None:
-                    self.visible[name] = each.visible.all_true(each.count, FLAT)
+                    each.visible.put_true(each.count)
                 else:
-                    self.visible[name] = flags(shown, (each.count,), "visibility")
+                    each.visible.put(flags(shown, (each.count,), "visibility"))
                     self.given.append(("visible", name))
             except Misfit as misfit:
                 raise misfit.within(f"entities[{name!r}]")
@@ -250,7 +259,7 @@ cdef class EntityPacker:
             mask = given.mask
             if mask is not None:
                 self.given.append(("mask", offer.name))
-        return offer.show(actors, actees, mask)
+        return offer.put(actors, actees, mask)
 
     cdef find(self, ids, types, list places):
         """The ids of these entities, or of these types, or else of all. Adds their indices."""

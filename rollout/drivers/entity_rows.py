@@ -17,6 +17,17 @@ _KINDS = {
 _MOST_ACTEES = 2**31 - 1
 
 
+def row(
+    global_features: Any, entities: dict[str, Any], visible: dict[str, Any], offers: dict[str, Any]
+) -> dict[str, Any]:
+    """The one definition of how a row nests, whether its leaves are spaces, arrays or batches."""
+    actions = {
+        name: {"actors": actors, "actees": actees, "mask": mask}
+        for name, (actors, actees, mask) in offers.items()
+    }
+    return {"global": global_features, "entities": entities, "visible": visible, "actions": actions}
+
+
 class Schema:
     """An env's declarations, in its own order, which gives entities their indices."""
 
@@ -38,17 +49,13 @@ class Schema:
 
     def spaces(self) -> tuple[spaces.Dict, spaces.Dict]:
         indices = _ragged(spaces.Box(0, _MOST_ACTEES, (), np.int64))
-        offers = {
-            name: {"actors": indices, "actees": indices, "mask": _flags(self.mask_shape(name))}
-            for name in self.kinds
-        }
-        row = {
-            "global": _features(self.global_width),
-            "entities": {name: _ragged(_features(width)) for name, width in self.widths.items()},
-            "visible": {name: _flags(()) for name in self.widths},
-            "actions": offers,
-        }
-        return _in_order(row), _in_order({name: self._choice(name) for name in self.kinds})
+        space = row(
+            _features(self.global_width),
+            {name: _ragged(_features(width)) for name, width in self.widths.items()},
+            {name: _flags(()) for name in self.widths},
+            {name: (indices, indices, _flags(self.mask_shape(name))) for name in self.kinds},
+        )
+        return _in_order(space), _in_order({name: self._choice(name) for name in self.kinds})
 
     def _choice(self, action: str) -> Any:
         if self.kinds[action] == SELECT:
@@ -59,8 +66,7 @@ class Schema:
 
 def is_entity_space(space: Any) -> bool:
     """Whether this is the observation space of an entity env."""
-    keys = ["global", "entities", "visible", "actions"]
-    return isinstance(space, spaces.Dict) and list(space) == keys
+    return isinstance(space, spaces.Dict) and list(space) == list(row(None, {}, {}, {}))
 
 
 def random_actions(

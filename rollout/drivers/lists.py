@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from rollout._protocol.seeds import seed_global_generators
-from rollout.drivers.attributes import has_attr, layers
+from rollout.drivers.attributes import has_attr, layers, parameters, reset_keywords, takes_seed
 from rollout.drivers.base import AgentsDriver, Driver
-from rollout.drivers.gym_api import GymApi, is_list_of, split_done
+from rollout.drivers.gymnasium import GymApi, is_list_of, split_done
 from rollout.drivers.protocols import from_gym, has_gym_methods
-from rollout.drivers.signatures import parameters, reset_keywords, takes_seed
 
 
 def recognise(env: Any) -> Driver | None:
@@ -29,12 +28,9 @@ class ListsDriver(AgentsDriver):
 
     def __init__(self, env: Any, first: Any = None) -> None:
         super().__init__(env)
-        self._spaces = from_gym(env.observation_space), from_gym(env.action_space)
-        self._action_shape = getattr(self._spaces[1], "shape", None)
+        self._fixed_spaces = from_gym(env.observation_space), from_gym(env.action_space)
+        self._action_shape = getattr(self._fixed_spaces[1], "shape", None)
         self._first = first
-
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        return self._spaces
 
     def reset(self, seed: int | None, options: Any) -> Any:
         seed_global_generators(seed)
@@ -62,7 +58,7 @@ class ListsDriver(AgentsDriver):
         return observations, rewards, *ends, dict.fromkeys(action, info) if info else None
 
     def _by_agent(self, observations: Any) -> dict[int, Any]:
-        if is_list_of(self._spaces[0], observations):
+        if is_list_of(self._fixed_spaces[0], observations):
             return dict(enumerate(observations))
         return {0: observations}
 

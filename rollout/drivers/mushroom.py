@@ -22,11 +22,9 @@ class MushroomDriver(Driver):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
-        self._spaces = _converted(env.info.observation_space), _converted(env.info.action_space)
+        info = env.info
+        self._fixed_spaces = _converted(info.observation_space), _converted(info.action_space)
         self._steps = 0
-
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        return self._spaces
 
     def reset(self, seed: int | None, options: Any) -> Any:
         if seed is not None:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import GraphInstance
 
+from rollout.drivers.attributes import takes_seed
 from rollout.drivers.base import AgentsDriver, Driver, derives_from
 from rollout.drivers.protocols import declared_spaces, from_gym, has_spaces_by_agent
-from rollout.drivers.signatures import takes_seed
 
 
 def recognise(env: Any) -> Driver | None:

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from rollout.drivers.attributes import get_attr, has_attr
-from rollout.drivers.signatures import ANY_KEYWORD, keywords
+from rollout.drivers.attributes import ANY_KEYWORD, get_attr, has_attr, keywords
 
 
 def render(env: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,11 +9,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rollout import _tree as tree
 from rollout._codec import fit
-from rollout.drivers import envpool, rendering
+from rollout.drivers import rendering
 from rollout.drivers.attributes import layers
 from rollout.drivers.autoreset import NextStepCheck
 from rollout.drivers.base import Driver, HostDriver, derives_from
-from rollout.drivers.gym_api import GymApi, split_done
+from rollout.drivers.gymnasium import GymApi, split_done
 from rollout.drivers.protocols import from_gym
 from rollout.errors import Misfit
 
@@ -36,12 +36,12 @@ class VectorDriver(HostDriver):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.size = env.num_envs
-        self._spaces = tuple(map(from_gym, self._declared_spaces()))
+        observed, acted = self._fixed_spaces = tuple(map(from_gym, self._declared_spaces()))
         self._mode = self._declared_mode()  # None until an episode's end has shown it
-        self._check = None if self._mode else NextStepCheck(self._spaces[0], self.size)
-        self._takes_rows = self._actions_by_env() and self._spaces[1].shape is None
-        self._api = GymApi(env, self._spaces[0])
-        if (pool := envpool.find(env)) is not None:
+        self._check = None if self._mode else NextStepCheck(observed, self.size)
+        self._takes_rows = self._actions_by_env() and acted.shape is None
+        self._api = GymApi(env, observed)
+        if (pool := _envpool_in(env)) is not None:
             batch_size = pool.config["batch_size"] or self.size
         else:
             batch_size = getattr(getattr(env, "unwrapped", env), "batch_size", self.size)
@@ -53,17 +53,14 @@ class VectorDriver(HostDriver):
         if self._mode is AutoresetMode.DISABLED:
             raise ValueError("a hosted vector env must reset itself, found AutoresetMode.DISABLED")
 
-    def spaces(self, agent: Any) -> tuple[Any, Any]:
-        return self._spaces
-
     def reset(self, seed: int | None, options: Any) -> Any:
         if seed is not None and seed < _SEED_LIMIT:
             seed = min(seed, _SEED_LIMIT - self.size)  # its envs get seed, seed + 1, ...
         if options and "reset_mask" in options:
             raise ValueError("a hosted vector env resets all its envs at once, found a reset_mask")
-        if seed is not None and envpool.find(self.env) is not None:
-            self.env, seed = envpool.reseeded(self.env, seed % (_SEED_LIMIT - self.size + 1)), None
-            self._api = GymApi(self.env, self._spaces[0])
+        if seed is not None and _envpool_in(self.env) is not None:
+            self.env, seed = _reseeded(self.env, seed % (_SEED_LIMIT - self.size + 1)), None
+            self._api = GymApi(self.env, self._fixed_spaces[0])
         observations, infos = self._reset(seed, options)
         if self._check:
             self._check.reset(observations)
@@ -194,3 +191,28 @@ def _has_rows(values: Any, size: int) -> bool:
     if isinstance(values, list):
         return len(values) == size
     return getattr(values, "shape", ())[:1] == (size,)
+
+
+def _envpool_in(env: Any) -> Any:
+    """The EnvPool that `env` is or wraps, or None."""
+    if derives_from(env, "envpool", "EnvPoolMixin"):
+        return env
+    link = _link(env)
+    return _envpool_in(getattr(env, link)) if link else None
+
+
+def _reseeded(env: Any, seed: int) -> Any:
+    """`env`, around a new EnvPool of the same settings, which takes a seed only when built."""
+    if link := _link(env):
+        setattr(env, link, _reseeded(getattr(env, link), seed))
+        return env
+    spec = type(env.spec)(env.spec.config._replace(seed=seed, env_seed=[]))
+    fresh = type(env)(spec)
+    vars(fresh).update(vars(env), spec=spec)  # such as how to render
+    env.close()
+    return fresh
+
+
+def _link(env: Any) -> str | None:
+    """Where a wrapper of Gymnasium or Stable-Baselines3 keeps what it wraps."""
+    return next((name for name in ("env", "venv") if name in getattr(env, "__dict__", ())), None)

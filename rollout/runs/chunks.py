@@ -12,7 +12,7 @@ AIM_BYTES = 8 << 20  # larger chunks are no faster
 MOST_BYTES = 128 << 20
 # A chunk ends with a wait for the slowest env, and stores one more observation of every env.
 _WORTHWHILE_STEPS = 32
-_ROW_BYTES = 200  # the other columns, and the collector's books
+_ROW_BYTES = 200  # the other columns, and the collector's own state
 _ORDERED_ROWS, _ORDERED_STEPS = 1024, 8  # an ordered chunk grows to the larger of these
 
 

@@ -1,6 +1,7 @@
 """`Config`: what a run's TOML file says, and how to build its pool and policy."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from rollout._pool.settings import MAX_ENVS, MAX_WORKERS, StartMethod
 from rollout._protocol.seeds import seed_generators
 from rollout.errors import ConfigError
 from rollout.runs import tables
-from rollout.runs.factories import Named, make_env, search_first
+from rollout.runs.factories import Named, make_env
 from rollout.runs.tables import Table
 
 RunSeed = int | np.random.SeedSequence | None
@@ -232,8 +233,9 @@ class Config(Table, frozen=True):
             raise ConfigError(f"collect.record: {error}") from None
 
     def _search_folder(self) -> None:
+        """Let imports find the modules in the folder. Workers start with this process's path."""
         if self.folder:
-            search_first(self.folder)
+            sys.path[:] = [self.folder, *(entry for entry in sys.path if entry != self.folder)]
 
 
 def _assign(document: dict[str, Any], setting: str) -> None:

@@ -1,7 +1,6 @@
 """Finds and calls what a config names. Workers import this, so it stays light."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -44,11 +43,6 @@ def make_env(env: Named, wrappers: list[Named]) -> Any:
     for wrapper in wrappers:
         built = wrapper.call(built)
     return built
-
-
-def search_first(folder: str) -> None:
-    """Let imports find the modules in `folder`. Workers start with this process's path."""
-    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
 
 
 def guess(word: str, known: Iterable[str]) -> str:

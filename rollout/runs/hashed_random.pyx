@@ -9,6 +9,11 @@ cnp.import_array()
 cdef uint64_t GAMMA = 0x9E3779B97F4A7C15ULL
 
 
+cdef union Number:
+    uint64_t whole
+    double real
+
+
 cdef inline uint64_t mix(uint64_t key, uint64_t count) noexcept:
     """Output number `count` of a SplitMix64 generator that starts at `key`."""
     cdef uint64_t bits = key + (count + 1) * GAMMA
@@ -53,42 +58,31 @@ def derive(cnp.ndarray keys not None, cnp.ndarray counts not None):
     return result
 
 
-def integers(
+def draw(
     uint64_t salt, cnp.ndarray lows not None, cnp.ndarray highs not None, cnp.ndarray keys not None
 ):
-    """A row per key, shaped like the bounds and uniform between them, both included."""
+    """A row per key, of the bounds' shape and dtype and uniform between them, both included."""
     cdef Py_ssize_t row, cell, rows = cnp.PyArray_SIZE(keys), cells = cnp.PyArray_SIZE(lows)
+    cdef int kind = cnp.NPY_DOUBLE if cnp.PyArray_ISFLOAT(lows) else cnp.NPY_INT64
     cdef uint64_t* key = <uint64_t*>data(keys, cnp.NPY_INT64, rows)
-    cdef uint64_t* low = <uint64_t*>data(lows, cnp.NPY_INT64, cells)
-    cdef uint64_t* high = <uint64_t*>data(highs, cnp.NPY_INT64, cells)
+    cdef Number* low = <Number*>data(lows, kind, cells)
+    cdef Number* high = <Number*>data(highs, kind, cells)
     cdef cnp.ndarray result = rows_like(lows, rows)
-    cdef uint64_t* out = <uint64_t*>cnp.PyArray_DATA(result)
+    cdef Number* out = <Number*>cnp.PyArray_DATA(result)
     cdef uint64_t bits, span
     for row in range(rows):
         for cell in range(cells):
             bits = mix(key[row] ^ salt, cell)
-            span = high[cell] - low[cell] + 1  # 0 for all 64 bits
-            out[row * cells + cell] = low[cell] + (bits % span if span else bits)
-    return result
-
-
-def reals(
-    uint64_t salt, cnp.ndarray lows not None, cnp.ndarray highs not None, cnp.ndarray keys not None
-):
-    """The same for floats. With one infinite bound they are exponential, and with two normal."""
-    cdef Py_ssize_t row, cell, rows = cnp.PyArray_SIZE(keys), cells = cnp.PyArray_SIZE(lows)
-    cdef uint64_t* key = <uint64_t*>data(keys, cnp.NPY_INT64, rows)
-    cdef double* low = <double*>data(lows, cnp.NPY_DOUBLE, cells)
-    cdef double* high = <double*>data(highs, cnp.NPY_DOUBLE, cells)
-    cdef cnp.ndarray result = rows_like(lows, rows)
-    cdef double* out = <double*>cnp.PyArray_DATA(result)
-    for row in range(rows):
-        for cell in range(cells):
-            out[row * cells + cell] = real(mix(key[row] ^ salt, cell), low[cell], high[cell])
+            if kind == cnp.NPY_DOUBLE:
+                out[row * cells + cell].real = real(bits, low[cell].real, high[cell].real)
+            else:
+                span = high[cell].whole - low[cell].whole + 1  # 0 for all 64 bits
+                out[row * cells + cell].whole = low[cell].whole + (bits % span if span else bits)
     return result
 
 
 cdef inline double real(uint64_t bits, double low, double high) noexcept:
+    """With one infinite bound it is exponential, and with two normal."""
     cdef double share = fraction(bits)
     if isinf(low) and isinf(high):
         return sqrt(-2 * log(share)) * cos(2 * M_PI * fraction(mix(bits, 0)))

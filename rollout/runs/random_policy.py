@@ -19,7 +19,7 @@ from rollout._pool.pool import Pool
 from rollout._tree import Ragged
 from rollout.drivers.entity_rows import is_entity_space, random_actions
 from rollout.errors import ConfigError
-from rollout.runs.hashed_random import derive, integers, reals
+from rollout.runs.hashed_random import derive, draw
 
 Sampler = Callable[[np.ndarray], Any]  # from a key per row to a batch of values
 
@@ -95,16 +95,16 @@ class _Samplers:
         raise ConfigError(f"there are no random actions for {space!r}; set policy.factory")
 
     def _integers(self, low: Any, high: Any, shape: Any = (), dtype: Any = np.int64) -> Sampler:
-        return self._draws(integers, np.int64, low, high, shape, dtype)
+        return self._draws(np.int64, low, high, shape, dtype)
 
-    def _draws(self, draw: Any, wide: Any, low: Any, high: Any, shape: Any, dtype: Any) -> Sampler:
-        bounds = (np.array(np.broadcast_to(b, shape).astype(wide), order="C") for b in (low, high))
-        sample = partial(draw, self._salts.random_raw(), *bounds)
+    def _draws(self, wide: Any, low: Any, high: Any, shape: Any, dtype: Any) -> Sampler:
+        low, high = (np.broadcast_to(b, shape).astype(wide, order="C") for b in (low, high))
+        sample = partial(draw, self._salts.random_raw(), low, high)
         return sample if dtype == wide else lambda keys: sample(keys).astype(dtype)
 
     def _box(self, space: spaces.Box) -> Sampler:
         if np.issubdtype(space.dtype, np.floating):
-            return self._draws(reals, np.float64, space.low, space.high, space.shape, space.dtype)
+            return self._draws(np.float64, space.low, space.high, space.shape, space.dtype)
         # An integer Box keeps an infinite bound as its type's extreme, which no env expects.
         low, high = space.low.astype(object), space.high.astype(object)
         near_low = np.maximum(low, np.where(space.bounded_above, high, 0) - _MOST_ITEMS)

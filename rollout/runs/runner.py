@@ -17,7 +17,7 @@ from rollout.runs.output import Output
 from rollout.runs.summary import Status, Summary, Totals
 
 REFRESH_SECONDS = 0.5
-PATIENCE_SECONDS = 3.0  # for the steps in flight, once a run has been stopped
+FLUSH_SECONDS = 3.0  # for the steps in flight, once a run has been stopped
 
 Watch = Callable[[Summary], object]
 
@@ -87,7 +87,7 @@ class _Run:
                 with signals.letting_through():
                     data = self._collector.collect(steps=steps)
             except BaseException as error:
-                self._store(self._rescue(signals))
+                self._store(self._flush_chunk(signals))
                 if isinstance(error, AbsentInfo):
                     raise ConfigError(f"collect.info_keys: {error.args[0]}") from None
                 raise
@@ -96,19 +96,19 @@ class _Run:
             del data  # or two chunks would be held while the next fills
             self._tick()
 
-    def _rescue(self, signals: Deferral) -> Any:
+    def _flush_chunk(self, signals: Deferral) -> Any:
         """The rows of a chunk that was cut short, even if an env hangs or the pool has failed."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + FLUSH_SECONDS
 
         def heed() -> None:
             if time.monotonic() > deadline:
                 raise TimeoutError
 
         self._collector.heed = heed
-        setbacks = RolloutError, TimeoutError, KeyboardInterrupt, SystemExit
-        with suppress(*setbacks), signals.letting_through():
+        failures = RolloutError, TimeoutError, KeyboardInterrupt, SystemExit
+        with suppress(*failures), signals.letting_through():
             return self._collector.flush()
-        with suppress(*setbacks):
+        with suppress(*failures):
             self._pool.close()  # so that it waits for nothing more
         return self._collector.flush()
 

@@ -14,7 +14,7 @@ from rollout.runs.config import Config
 
 RECENT_EPISODES = 100
 _RECENT_REPORTS = 6
-_TELLING_SECONDS = 0.3  # a shorter run shows only how it started
+_LEAST_LOAD_SECONDS = 0.3  # a shorter run shows only how it started
 
 Status = Literal["running", "finished", "interrupted", "failed"]
 
@@ -110,7 +110,7 @@ class Totals:
         if self._config.pool.num_workers == 0:
             found["num_workers"] = 0
         steps, seconds = (after[key] - before[key] for key in ("steps", "seconds"))
-        if seconds >= _TELLING_SECONDS:
+        if seconds >= _LEAST_LOAD_SECONDS:
             found["load"] = load = Load.between(before, after)
             found["bottleneck"] = bottleneck(load, self._config, **sizes)
             if recent:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rollout import ConfigError
 from rollout import _tree as tree
 from rollout._codec.spaces import layout_of
-from rollout.drivers.rlgym_spaces import for_actions
+from rollout.drivers.rlgym import for_actions
 from rollout.runs import hashed_random
 from rollout.runs.random_policy import policy_for
 

@@ -172,7 +172,7 @@ def test_a_policys_error_is_raised_once_the_rows_are_stored(tmp_path):
 
 
 def test_a_run_in_a_thread_ends_though_an_env_hangs_when_its_policy_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(runner, "FLUSH_SECONDS", 0.2)
     env = f"env.factory=tests.support.named:Logged env.kwargs={{log='{tmp_path}/log',at=4}}"
     policy = "policy.factory=tests.support.named:breaking_at policy.kwargs.step=3 pool.ordered=true"
     config = configured(f"{env} {policy} pool.num_envs=2", tmp_path / "data")

@@ -188,7 +188,7 @@ def test_stopping_a_run_stores_the_rows_of_an_actor_whose_env_hangs(tmp_path, mo
         eventually(log.with_suffix(".trouble").exists)
         os.kill(os.getpid(), signal.SIGINT)
 
-    monkeypatch.setattr(runner, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(runner, "FLUSH_SECONDS", 0.2)
     with ThreadPoolExecutor() as thread, pytest.raises(KeyboardInterrupt):
         thread.submit(interrupt)
         rollout.run(rollout.Config.from_dict(document))
