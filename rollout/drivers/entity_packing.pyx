@@ -9,7 +9,7 @@ from libc.string cimport memset
 import numpy as np
 
 from rollout._codec import fit
-from rollout.drivers.entity_rows import GLOBAL, SELECT, row
+from rollout.drivers import entity_rows
 from rollout.errors import Misfit
 
 cnp.import_array()
@@ -132,7 +132,7 @@ cdef class Offer:
     def __cinit__(self, name, schema, makers):
         kind = schema.kinds[name]
         self.name, self.labels, self.make = name, schema.labels.get(name), makers[kind]
-        self.selects, self.is_global = kind == SELECT, kind == GLOBAL
+        self.selects, self.is_global = kind == entity_rows.SELECT, kind == entity_rows.GLOBAL
         self.actors, self.actees = Leaf(cnp.NPY_INT64), Leaf(cnp.NPY_INT64)
         self.mask = Leaf(cnp.NPY_BOOL, schema.mask_shape(name))
 
@@ -186,7 +186,7 @@ cdef class EntityPacker:
         features = {name: each.features for name, each in self.types.items()}
         visible = {name: each.visible for name, each in self.types.items()}
         offers = {offer.name: (offer.actors, offer.actees, offer.mask) for offer in self.offers}
-        self.row = bound(row(self.global_features, features, visible, offers))
+        self.row = bound(entity_rows.row(self.global_features, features, visible, offers))
 
     def read(self, observation):
         """The row, which is good until the next call."""
