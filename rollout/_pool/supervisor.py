@@ -135,9 +135,8 @@ class Supervisor:
                 return self.stop(shards, hastily)
             finally:
                 deferral.open = False
-                for worker in self.ask_to_leave(
-                    [worker.shard for worker in self._workers.values()]
-                ):
+                left = [worker.shard for worker in self._workers.values()]
+                for worker in self.ask_to_leave(left):
                     if worker.link in self._workers:
                         worker.reap()
                         self._retire(worker)
@@ -233,19 +232,19 @@ class Supervisor:
         self.restarts += 1
         worker.shard.restarts += 1
         worker.replace = worker.restarted = True
-        worker.leave()
+        worker.leave(hastily=True)
         message = f"restart {self.restarts} of at most {most}: {worker.errors[0]}"
         self._warnings.append(RestartWarning(f"{message}\n{_dropped_calls(worker)}".strip()))
 
     def _give_up(self, failed: WorkerHandle, preface: str) -> NoReturn:
         deadline = time.monotonic() + (0 if self.settings.inline else _SETTLE_SECONDS)
-        while time.monotonic() < deadline and any(m.busy for m in self._workers.values()):
+        while time.monotonic() < deadline and any(w.busy for w in self._workers.values()):
             self._listen(0.01)
         self._listen()
         # A worker that has no envs in the pool yet fails only the call that adds it.
         fatal = bool(failed.shard.envs)
-        workers = [m for m in self._workers.values() if bool(m.shard.envs) == fatal]
-        error = combined([e for m in workers if m.has_unhandled_failure for e in m.errors], preface)
+        workers = [w for w in self._workers.values() if bool(w.shard.envs) == fatal]
+        error = combined([e for w in workers if w.has_unhandled_failure for e in w.errors], preface)
         if fatal:
             self.scheduler.refusal = error
         raise error

@@ -175,7 +175,9 @@ class WorkerHandle:
                 why = f"close_timeout={limit:g}" if limit == self._close_timeout else f"{limit:g}"
                 self.unfinished = f"was killed after {why} s\n{self.process.stack()}"
             self.process.send_signal(KILL_SIGNAL)
-        elif (waited > limit / 2 or self.sizes is None) and not self._interrupted:
+        elif phase == Phase.CLOSE or self._interrupted:
+            return
+        elif waited > limit / 2 or self.sizes is None:
             self._interrupted = True
             self.process.send_signal(LEAVE_SIGNAL)
 
