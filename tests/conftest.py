@@ -1,12 +1,17 @@
 import gc
 import os
 import re
+import shlex
+import sys
 import time
 
 import numpy as np
 import psutil
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.helpers import is_helper
+from tests.support.namespaces import with_own_dev_shm
 
 settings.register_profile(
     "seeded",
@@ -27,6 +32,28 @@ OUR_DESCRIPTORS = (
 )
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """With a /dev/shm each, no test is blamed for what another has left there."""
+    for spec in specs:
+        spec.python = shlex.join(with_own_dev_shm([sys.executable]))
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        if "polars" in item.fixturenames:  # once its threads run, "auto" spawns every worker
+            return 2
+        return bool(item.get_closest_marker("late")) - bool(item.get_closest_marker("long"))
+
+    items.sort(key=place)
+
+
+def pytest_collection_finish():
+    """Or every pool's fork, and every full collection of garbage, would walk all imports."""
+    gc.collect()
+    gc.freeze()
+
+
 def held():
     """Children, descriptors of the kinds that a pool opens, and posix_ipc's names in /dev/shm."""
     found = {f"child {child.pid}" for child in psutil.Process().children() if not is_helper(child)}
@@ -34,14 +61,6 @@ def held():
         if (target := os.readlink(entry.path)).startswith(OUR_DESCRIPTORS):
             found.add(f"descriptor {entry.name} {target}")
     return found | {name for name in os.listdir("/dev/shm") if re.fullmatch("[a-z]+", name)}
-
-
-def is_helper(process):
-    """Whether it is one of the servers that `multiprocessing` starts once and keeps."""
-    try:
-        return "from multiprocessing" in " ".join(process.cmdline())
-    except psutil.Error:
-        return False
 
 
 @pytest.fixture(params=["fork", "spawn"])

@@ -23,7 +23,7 @@ import rollout
 import rollout.ray
 from bench.compare.spec import CPUS
 from bench.envs import Null
-from tests.support.loopback import is_isolated, isolated
+from tests.support.namespaces import is_isolated, isolated
 
 CARTPOLES: dict[str, Any] = {"num_envs": 64, "num_workers": CPUS, "seed": 0}
 

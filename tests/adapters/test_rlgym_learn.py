@@ -244,6 +244,7 @@ def test_a_scripted_controller_sees_the_same_rocketsim_on_both_back_ends():
     assert_same_on_both(match, serde_types(state=state))
 
 
+@pytest.mark.late
 def test_ppo_completes_updates_on_rocketsim(monkeypatch):
     import torch
     from rlgym_learn_algos import ppo

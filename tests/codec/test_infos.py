@@ -62,6 +62,7 @@ def test_a_value_that_holds_itself_arrives():
     assert load(dump(loop))[1][1][1][1][1][1][1][1][1][0] == 1
 
 
+@pytest.mark.usefixtures("start_method")
 def test_one_key_may_hold_anything_in_turn():
     values = [
         0,
@@ -116,6 +117,7 @@ def test_a_column_needs_a_default_for_an_absent_key():
         Infos.of([{"key": 0}, {}]).column("key")
 
 
+@pytest.mark.usefixtures("start_method")
 def test_an_env_that_reuses_its_array_and_info_keeps_its_final_values():
     class Thrifty(Counter):
         def __init__(self):

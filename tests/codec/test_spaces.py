@@ -227,6 +227,31 @@ def test_a_step_of_the_wrong_kind_is_an_error(part, value):
         step_once(pool, [0])
 
 
+@pytest.mark.usefixtures("start_method")
+def test_rewards_of_every_form_cross_from_a_worker_until_one_changes_shape():
+    rewards = [0, 0.5, np.float32(1.5), np.array(2.5), np.array([3.5]), np.ones(2)]
+    with rollout.Pool(partial(Scripted, [{"reward": each} for each in rewards]), 1) as pool:
+        collector = rollout.Collector(pool, lambda batch: [0])
+        assert collector.collect(steps=5).reward.tolist() == [0, 0.5, 1.5, 2.5, 3.5]
+        with pytest.raises(rollout.EnvError, match="reward: expected"):
+            collector.collect(steps=1)
+
+
+@pytest.mark.usefixtures("start_method")
+def test_keys_cross_to_and_from_a_worker_by_name_and_none_may_be_missing():
+    script = [{"obs": {"b": 1, "a": [3, 4]}}, {"obs": {"a": [5, 6]}}]
+    with rollout.Pool(partial(Scripted, script, KEYED, KEYED), 1) as pool:
+        obs = step_once(pool, {"b": [0], "a": [[1, 2]]}).obs
+        (action,) = pool.get_attr("action")
+        assert (obs["a"].tolist(), obs["b"].tolist()) == ([[3, 4]], [1])
+        assert (action["a"].tolist(), action["b"]) == ([1, 2], 0)
+        with pytest.raises(ValueError, match="'b' is missing"):
+            pool.send({"a": [[1, 2]]})
+        pool.send(obs)
+        with pytest.raises(rollout.EnvError, match="'b' is missing"):
+            pool.recv()
+
+
 def test_none_is_false_for_a_flag():
     script = [{"terminated": None, "truncated": None}]
     with rollout.Pool(partial(Scripted, script), 1, num_workers=0) as pool:

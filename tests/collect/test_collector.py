@@ -73,6 +73,7 @@ def test_a_rollout_as_a_table():
 
 
 @pytest.mark.parametrize("num_workers", [1, 3, 10])
+@pytest.mark.usefixtures("start_method")
 def test_the_worker_count_and_timing_change_no_byte(num_workers):
     assert contents(noisy(num_workers, 30)[0]) == contents(noisy(0, 30)[0])
 
@@ -122,8 +123,9 @@ def test_rollouts_of_different_runs_are_not_linked():
 @pytest.mark.parametrize(
     ("terminated", "truncated", "target"), [(False, True, 5.5), (True, False, 1), (True, True, 1)]
 )
+@pytest.mark.usefixtures("start_method")
 def test_only_a_time_limit_is_bootstrapped(terminated, truncated, target):
-    with rollout.Pool(partial(Counter, 5, terminated, truncated), 1, num_workers=0) as pool:
+    with rollout.Pool(partial(Counter, 5, terminated, truncated), 1, num_workers=1) as pool:
         data = rollout.Collector(pool, zeros).collect(steps=6)
     _, returns = rollout.gae(data, data.obs, data.bootstrap.obs, gamma=0.9, lam=0)
     assert returns[4] == pytest.approx(target)
@@ -216,6 +218,7 @@ def test_an_info_key_that_comes_and_goes_needs_a_default():
         assert collector.flush().infos["won"].tolist() == [0, None]
 
 
+@pytest.mark.usefixtures("start_method")
 def test_short_episodes_do_not_crowd_out_long_ones():
     envs = [partial(Counter, 2, delay=0.001)] * 2 + [partial(Counter, 50, delay=0.005)] * 2
     with rollout.Pool(envs, num_workers=4) as pool:

@@ -124,6 +124,7 @@ def test_replaced_columns_travel_and_leave_the_bootstrap_alone(derive, tmp_path)
     assert_same(found[:4].bootstrap.obs, truth[:4].bootstrap.obs)
 
 
+@pytest.mark.late
 def test_columns_may_become_tensors():
     import torch  # not at the top, since workers and scripts import this file
 

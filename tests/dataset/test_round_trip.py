@@ -7,7 +7,6 @@ import threading
 from pathlib import Path
 
 import numpy as np
-import polars
 import pyarrow as pa
 import pytest
 from gymnasium import spaces
@@ -137,7 +136,7 @@ EVERY_SPACE = [
 
 
 @pytest.mark.parametrize("space", EVERY_SPACE, ids=lambda space: type(space).__name__)
-def test_every_space_and_its_data_come_back(tmp_path, space):
+def test_every_space_and_its_data_come_back(polars, tmp_path, space):
     with rollout.Pool(lambda: TimeLimit(Echo(space), 4), 3, num_workers=0, seed=0) as pool:
         collector = rollout.Collector(pool, lambda batch: batch.obs)
         written = [collector.collect(steps=5) for _ in range(2)]
@@ -200,7 +199,7 @@ def test_every_row_of_a_selection_comes_once_with_its_successor(tmp_path):
     assert found == expected
 
 
-def test_several_agents_and_roles(tmp_path):
+def test_several_agents_and_roles(polars, tmp_path):
     def make():
         return simple_adversary_v3.parallel_env(max_cycles=5)
 
@@ -219,7 +218,7 @@ def test_several_agents_and_roles(tmp_path):
     assert polars.read_ipc(tmp_path / "steps/role=adversary/*.arrow").height == 24
 
 
-def test_pyarrow_and_polars_read_it_without_us(tmp_path):
+def test_pyarrow_and_polars_read_it_without_us(polars, tmp_path):
     written = [numbered(n, extras={"v": np.full((3, 2, 2), n)}) for n in range(5)]
     store(tmp_path, [*written[:3], numbered(9)[:0]])
     store(tmp_path, written[3:], resume=True)

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import polars
 import pytest
 from gymnasium import spaces
 
@@ -45,7 +44,7 @@ def intact(path, **shape):
     return len(dataset) // 3
 
 
-def resumes(path, **shape):
+def resumes(polars, path, **shape):
     """A resume adds to it, and leaves only finished files that other readers can open."""
     count = intact(path, **shape)
     runs = len(rollout.load(path).configs)
@@ -56,7 +55,7 @@ def resumes(path, **shape):
     assert lives.to_list() == list(range(count + 1))
 
 
-def test_a_writer_killed_at_random_moments_loses_nothing_that_was_stored(tmp_path):
+def test_a_writer_killed_at_random_moments_loses_nothing_that_was_stored(polars, tmp_path):
     store(tmp_path, [])
     moments, stored = random.Random(0), 0
     with start("forks", tmp_path) as parent:
@@ -76,21 +75,21 @@ def test_a_writer_killed_at_random_moments_loses_nothing_that_was_stored(tmp_pat
             if kills >= 25 and stored > 100:
                 break
     assert stored > 100
-    resumes(tmp_path, width=3000)
+    resumes(polars, tmp_path, width=3000)
 
 
-def test_a_writer_killed_before_any_one_step_leaves_a_dataset_that_resumes(tmp_path):
+def test_a_writer_killed_before_any_one_step_leaves_a_dataset_that_resumes(polars, tmp_path):
     run(*CHILD, "every_step", tmp_path)
     counts = set()
     for path in tmp_path.iterdir():
         if not (path / "dataset.json").exists():
             store(path, [])
         counts.add(len(rollout.load(path)) // 3)
-        resumes(path)
+        resumes(polars, path)
     assert counts == {0, 1, 2, 3}
 
 
-def test_an_idle_writer_commits_by_itself_and_holds_its_lock_until_it_dies(tmp_path):
+def test_an_idle_writer_commits_by_itself_and_holds_its_lock_until_it_dies(polars, tmp_path):
     with start("idle", tmp_path) as child:
         try:
             child.stdout.readline()
@@ -103,7 +102,7 @@ def test_an_idle_writer_commits_by_itself_and_holds_its_lock_until_it_dies(tmp_p
             child.kill()
         child.wait()
         assert intact(tmp_path) == 5
-        resumes(tmp_path)
+        resumes(polars, tmp_path)
 
 
 def test_a_writer_that_is_never_closed_is_closed_at_exit(tmp_path):
@@ -112,7 +111,7 @@ def test_a_writer_that_is_never_closed_is_closed_at_exit(tmp_path):
 
 
 @pytest.mark.parametrize("size", ["600k", "3m"])
-def test_a_full_disk_is_reported_and_keeps_the_dataset(tmp_path, size):
+def test_a_full_disk_is_reported_and_keeps_the_dataset(polars, tmp_path, size):
     disk, copy = tmp_path / "disk", tmp_path / "copy"
     disk.mkdir()
     script = 'd=$1 c=$2; shift 2; mount -t tmpfs -o size=$0 x "$d" && "$@" "$d" && cp -r "$d" "$c"'
@@ -123,10 +122,10 @@ def test_a_full_disk_is_reported_and_keeps_the_dataset(tmp_path, size):
     assert "No space left on device" in message
     assert f"holds {rows} transitions" in message
     assert int(rows) == 3 * intact(copy, width=20_000) >= {"600k": 12, "3m": 60}[size]
-    resumes(copy, width=20_000)
+    resumes(polars, copy, width=20_000)
 
 
-def test_a_failed_sync_reaches_the_caller_and_commits_nothing(tmp_path, monkeypatch):
+def test_a_failed_sync_reaches_the_caller_and_commits_nothing(polars, tmp_path, monkeypatch):
     def fail(_):
         raise OSError(errno.EIO, "Input/output error")
 
@@ -137,7 +136,7 @@ def test_a_failed_sync_reaches_the_caller_and_commits_nothing(tmp_path, monkeypa
         writer.close()
     monkeypatch.undo()
     assert writer.rows == 0
-    resumes(tmp_path)
+    resumes(polars, tmp_path)
 
 
 def test_data_is_synced_before_the_manifest_lists_it(tmp_path, monkeypatch):

@@ -10,7 +10,6 @@ from datetime import date
 from pathlib import Path
 
 import numpy as np
-import polars
 import pyarrow as pa
 import pytest
 from gymnasium import spaces
@@ -106,7 +105,7 @@ def test_pyarrow_reads_an_unfinished_file_as_a_stream():
         assert pa.ipc.open_stream(stream).read_all()["action"].to_pylist() == [[1, 4]]
 
 
-def test_it_can_be_resumed(tmp_path):
+def test_it_can_be_resumed(polars, tmp_path):
     copy = shutil.copytree(PATH, tmp_path / "copy")
     with Writer(copy, CONFIG, resume=True) as writer:
         old = rollout.load(PATH)

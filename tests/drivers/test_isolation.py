@@ -38,7 +38,7 @@ def processes(envs):
     return [found.count(pid) for pid in found]
 
 
-@pytest.mark.parametrize("drop_in", [VectorEnv, sb3_envs])
+@pytest.mark.parametrize("drop_in", [VectorEnv, pytest.param(sb3_envs, marks=pytest.mark.late)])
 @pytest.mark.parametrize(
     ("factory", "together"),
     [
@@ -52,6 +52,7 @@ def test_a_drop_in_shares_workers_only_among_checked_envs(drop_in, factory, toge
     assert processes(drop_in([factory] * ENVS)) == [together] * ENVS
 
 
+@pytest.mark.late
 def test_the_other_ways_to_a_drop_in():
     from mushroom_rl.environments import InvertedPendulum
     from stable_baselines3.common.env_util import make_vec_env
@@ -102,6 +103,7 @@ def test_max_concurrency_holds_with_a_process_per_env():
 
 
 @pytest.mark.parametrize(("context", "forks"), [("fork", 1), ("spawn", 0), ("forkserver", 0)])
+@pytest.mark.late
 def test_the_drop_ins_honour_their_start_method(context, forks, monkeypatch):
     monkeypatch.setattr(os, "mark", 1, raising=False)
     for envs in (VectorEnv([cartpole], context=context), sb3_envs([cartpole], context)):

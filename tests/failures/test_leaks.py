@@ -28,6 +28,7 @@ from tests.support.helpers import (
     script,
     two_workers,
 )
+from tests.support.namespaces import with_own_dev_shm
 
 pytestmark = pytest.mark.usefixtures("start_method")
 
@@ -228,9 +229,7 @@ def test_a_rollout_larger_than_dev_shm(size):
             data = rollout.Collector(pool, lambda batch: batch.step + 1).collect(steps=128)
         print(data.obs.nbytes // 10**6, (data.obs[:, -1, -1, -1] == data.t).all())
     """
-    mount = f'mount -t tmpfs -o size={size} small /dev/shm && exec "$@"'
-    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
-    assert output_of(source, prefix=prefix) == "231 True\n"
+    assert output_of(source, prefix=with_own_dev_shm([], f"size={size}")) == "231 True\n"
 
 
 def test_memory_that_cannot_be_had_is_an_error_with_its_size():

@@ -64,6 +64,7 @@ class Visitors:
         return {agent: np.array([ord(agent), self.t]) for agent in "ABC"}
 
 
+@pytest.mark.usefixtures("start_method")
 def test_an_agent_that_dies_and_returns_has_two_lives():
     with rollout.Pool(Visitors, 1) as pool:
         data = rollout.Collector(pool, lambda batch: np.zeros(len(batch), int)).collect(steps=8)
@@ -117,6 +118,7 @@ class Swelling:
         return self.obs, rewards, dict.fromkeys(actions, True), dict.fromkeys(actions, False)
 
 
+@pytest.mark.usefixtures("start_method")
 def test_agent_counts_and_observations_grow():
     counts, lengths = [2, 6, 3, 40, 2], [100, 100, 7, 100_000, 1]
     with rollout.Pool(lambda: Swelling(counts, lengths), 2, num_workers=1) as pool:
@@ -142,6 +144,7 @@ def test_a_collector_grows_with_agent_counts_and_observations():
 
 
 @pytest.mark.parametrize("count", [0, 100_000])
+@pytest.mark.usefixtures("start_method")
 def test_an_agent_count_past_the_limit_is_refused(count):
     with rollout.Pool(lambda: Swelling([2, count], [1, 1]), 1) as pool:
         pool.send(np.zeros((len(pool.recv()), 1), int))

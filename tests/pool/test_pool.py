@@ -61,6 +61,7 @@ def test_envs_are_answered_in_any_order_and_from_any_batch():
         assert pool.recv(wait_all=True).obs.tolist() == [10, 11, 12, 13, 14]
 
 
+@pytest.mark.usefixtures("start_method")
 def test_a_slow_env_holds_up_no_other_worker_and_does_not_starve():
     envs = [partial(Counter, delay=delay) for delay in (0, 0, 0.05, 0.05)]
     with rollout.Pool(envs, num_workers=2) as pool:
@@ -93,6 +94,7 @@ def test_ordered_batches_replay_with_global_generators_and_a_stochastic_policy()
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])
+@pytest.mark.usefixtures("start_method")
 def test_batches_belong_to_the_caller(num_workers):
     space = spaces.Dict(
         image=spaces.Box(0, 255, (9000,), np.uint8), n=spaces.Tuple([spaces.Discrete(999)])
@@ -116,6 +118,7 @@ def test_batches_belong_to_the_caller(num_workers):
     assert (len(copy), copy.outcomes.next_obs["n"][0].tolist()) == (3, [7, 7, 7])
 
 
+@pytest.mark.usefixtures("start_method")
 def test_an_env_may_keep_and_edit_its_action():
     class Keeper(Scripted):
         def step(self, action):

@@ -8,11 +8,9 @@ from functools import partial
 
 import numpy as np
 import psutil
-import pytest
 
 import rollout
 from tests import ROOT
-from tests.conftest import is_helper
 from tests.support.faults import ACTION, LIFE, STEP, Tracer
 
 
@@ -28,6 +26,8 @@ def two_workers(fault, kind=Tracer, **options):
 
 def failure(kind, call, *args, match=None, **kwargs):
     """The error, of that kind, that the call raises."""
+    import pytest  # not at the top, since workers and scripts import this file
+
     with pytest.raises(kind, match=match) as caught:
         call(*args, **kwargs)
     return caught.value
@@ -88,6 +88,14 @@ class Audit:
 
 def pids(pool):
     return [worker["pid"] for worker in pool.stats()["workers"]]
+
+
+def is_helper(process):
+    """Whether it is one of the servers that `multiprocessing` starts once and keeps."""
+    try:
+        return "from multiprocessing" in " ".join(process.cmdline())
+    except psutil.Error:
+        return False
 
 
 def descendants():

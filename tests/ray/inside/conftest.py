@@ -5,7 +5,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 from tests.ray.inside.support import NODE, eventually, pool_workers
-from tests.support.loopback import is_isolated
+from tests.support.namespaces import is_isolated
 
 if not is_isolated():
     raise pytest.UsageError("Ray would reach the network; run tests/ray/test_isolated.py")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import ray
 
 import rollout
 from rollout import _tree as tree
@@ -56,6 +57,14 @@ def assert_sound(data):
 
 def by_step(batch):
     return (batch.step + batch.env_id) % 2
+
+
+def recurrent(batch):
+    state = batch.obs["x"] + (0 if batch.state is None else batch.state)
+    node = ray.get_runtime_context().get_node_id() if ray.is_initialized() else ""
+    uneven = [np.arange(step % 3) for step in batch.step]
+    extras = {"state": state, "uneven": tree.objects(uneven), "node": [node] * len(batch)}
+    return rollout.Act(state.argmax(1), extras, state)
 
 
 class Constant:

@@ -23,18 +23,11 @@ from tests.ray.inside.support import (
     assert_sound,
     by_step,
     eventually,
+    recurrent,
 )
 from tests.support.envs import Counter, Noisy
 
 pytestmark = pytest.mark.usefixtures("cluster")
-
-
-def recurrent(batch):
-    state = batch.obs["x"] + (0 if batch.state is None else batch.state)
-    node = ray.get_runtime_context().get_node_id() if ray.is_initialized() else ""
-    uneven = [np.arange(step % 3) for step in batch.step]
-    extras = {"state": state, "uneven": tree.objects(uneven), "node": [node] * len(batch)}
-    return rollout.Act(state.argmax(1), extras, state)
 
 
 def test_two_nodes_give_what_one_pool_does(monkeypatch):

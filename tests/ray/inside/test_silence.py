@@ -1,4 +1,4 @@
-"""Its name puts it last, since the cluster may not get over it."""
+"""In a file of its own, since the cluster may not get over it."""
 
 import threading
 
