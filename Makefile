@@ -17,11 +17,12 @@ SOURCES := setup.py pyproject.toml $(CYTHON) $(wildcard rollout/*/*.h)
 STUBBED := $(subst /,.,$(basename $(filter %.pyx,$(CYTHON))))
 CORE_TESTS := tests/test_shm.py tests/codec tests/scheduler tests/pool/test_pool.py \
 	tests/collect/test_collector.py
-# These import torch, after which a pool takes five times as long to start. So they run apart.
-TORCH_TESTS := tests/torch tests/docs/test_ppo.py tests/ray/test_noise.py \
-	$(addprefix tests/adapters/test_,sb3.py sb3_matches.py sb3_padding.py mushroom.py) \
-	tests/collect/test_policy_state.py tests/dataset/test_objects.py \
-	tests/drivers/test_foreign_hosts.py
+# These import torch or the like, after which a pool takes far longer to start. So they run apart.
+LARGE_IMPORTS := tests/torch tests/docs/test_ppo.py tests/ray/test_noise.py \
+	tests/collect/test_policy_state.py \
+	$(patsubst %,tests/adapters/test_%.py,sb3 sb3_matches sb3_padding mushroom) \
+	$(patsubst %,tests/dataset/test_%.py,commands objects round_trip) \
+	$(patsubst %,tests/drivers/test_%.py,foreign_hosts lists old_gym pettingzoo)
 SANITIZED_TESTS ?= $(CORE_TESTS) tests/failures/test_damage.py
 FUZZ ?= --pools 500 --values 100000
 
@@ -31,8 +32,8 @@ run: .venv/built
 	.venv/bin/rollout collect examples/cartpole.toml
 
 test: .venv/tools .venv/built
-	.venv/bin/python -m pytest -n $(JOBS) $(addprefix --ignore=,$(TORCH_TESTS))
-	.venv/bin/python -m pytest -n logical --maxprocesses=4 $(TORCH_TESTS)
+	.venv/bin/python -m pytest -n $(JOBS) $(addprefix --ignore=,$(LARGE_IMPORTS))
+	.venv/bin/python -m pytest -n $(JOBS) --maxprocesses=3 $(LARGE_IMPORTS)
 
 test-numpy1: .venv-numpy1/built
 	.venv-numpy1/bin/python -m pytest -n $(JOBS) tests/numpy1 $(CORE_TESTS) \

@@ -9,17 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollout
-from tests.support.faults import Leaky, Tracer
+from tests.support.faults import Course, Leaky, Tracer
 from tests.support.helpers import failure, pids, policy
 
 pytestmark = pytest.mark.usefixtures("start_method")
-
-
-class Course(Tracer):
-    bonus = 0
-
-    def advance(self, by=1):
-        self.bonus = 3 * self.bonus + self.level + by  # so that the order shows
 
 
 def restart(pool, worker):

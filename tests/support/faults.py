@@ -160,3 +160,10 @@ class Host(HostDriver):
         for at in finals:
             obs[at], infos[at] = self.tracers[at].reset()
         return obs, rewards, ended, truncated, infos, finals
+
+
+class Course(Tracer):
+    bonus = 0
+
+    def advance(self, by=1):
+        self.bonus = 3 * self.bonus + self.level + by  # so that the order shows
