@@ -11,6 +11,7 @@ CHECKED = os.environ.get("ROLLOUT_CHECKED") == "1"
 NUMPY_API = "NPY_1_22_API_VERSION"  # the first with allocators of one's own
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
 FLAGS = SANITIZE if CHECKED else ["-O2", "-ftree-vectorize", "-g0"]
+FLAGS += os.environ.get("CFLAGS", "").split()  # last, so that they win
 
 extensions = [
     Extension(

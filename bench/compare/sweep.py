@@ -11,15 +11,15 @@ from bench import envs, policies
 from bench.compare.races import run_race
 from bench.compare.report import NOTHING, per_second, table
 from bench.compare.results import Race
-from bench.compare.spec import Contender, Workload
+from bench.compare.spec import CPUS, Contender, Workload
 from bench.compare.workloads import BINARY, GYM_SYNC, LIMIT
 
 SIZES = (1, 8, 64, 1024, 4096)
 INTERFACES = [
     Contender("Pool", "pool:plain", role="rollout"),
     Contender("Collector", "pool:collector", role="rollout"),
-    Contender("Gymnasium", "gymnasium:adapter", role="rollout"),
-    Contender("SB3", "sb3:adapter", role="rollout"),
+    Contender("Gymnasium", "gymnasium:adapter", {"num_workers": CPUS}, role="rollout"),
+    Contender("SB3", "sb3:adapter", {"num_workers": CPUS}, role="rollout"),
 ]
 
 
