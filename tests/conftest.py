@@ -2,6 +2,7 @@ import gc
 import os
 import re
 import shlex
+import signal
 import sys
 import time
 
@@ -12,6 +13,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.helpers import is_helper
 from tests.support.namespaces import with_own_dev_shm
+
+# A shell starts background jobs with SIGINT ignored, and many tests press Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
