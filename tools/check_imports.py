@@ -13,8 +13,8 @@ from pathlib import Path
 # From low to high. Those that share a level may not import each other.
 LEVELS = [
     *("errors _tree", "_os", "_codec", "_shm", "_inheritance", "_protocol", "_data", "drivers"),
-    *("_worker", "_scheduler", "_pool", "_collect", "adapters dataset torch", "ray", "runs", "cli"),
-    "__init__ __main__",
+    *("_worker", "_scheduler", "_pool", "_collect", "adapters dataset jax onnx", "torch"),
+    *("actors", "ray", "runs", "cli", "__init__ __main__"),
 ]
 LEVEL_OF = {name: level for level, names in enumerate(LEVELS) for name in names.split()}
 
