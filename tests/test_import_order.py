@@ -51,4 +51,4 @@ def test_code_in_order_passes(tmp_path):
 
 
 def test_a_new_package_must_be_given_a_level(tmp_path):
-    assert "jax has no place" in check(tmp_path, {"jax/policy.py": ""}).stderr
+    assert "keras has no place" in check(tmp_path, {"keras/policy.py": ""}).stderr

@@ -8,10 +8,10 @@ import numpy as np
 
 from rollout import _tree as tree
 from rollout._codec.layout import Layout
-from rollout._codec.values import load, pick, place_of
+from rollout._codec.values import load, place_of
 from rollout._collect.recurrent import States
 from rollout._collect.store import Store, permute
-from rollout._data.batch import REQUIRED, Batch, Infos, Outcomes
+from rollout._data.batch import REQUIRED, Batch, Infos, Outcomes, pick_path
 from rollout._data.episodes import Episodes
 from rollout._data.rows import Rows
 from rollout._data.snapshots import Containers, form
@@ -104,6 +104,7 @@ class Recorder:
             returns=ends["total"],
             step=ends["step"],
             infos=tails.infos,
+            _monitored=ends["monitored"].astype(bool),
         )
         return Rollout(
             **columns,  # type: ignore[arg-type]
@@ -119,7 +120,7 @@ class Recorder:
         blobs, problem = outcomes.blobs("info"), None
         for key, default in self._info_keys.items():
             try:
-                values = pick(blobs, key, default)
+                values = pick_path(blobs, key, default)
             except Exception as error:  # a value that cannot be unpickled
                 values, problem = [None] * len(blobs), error
             if (row := place_of(REQUIRED, values)) >= 0:

@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 from rollout._codec.buffer cimport Buffer, extend
 from rollout._codec.layout cimport Column, Layout
 from rollout._collect.state_index cimport StateIndex
-from rollout._protocol.record cimport TERMINATED, TRUNCATED, Item, Record
+from rollout._protocol.record cimport MONITORED, TERMINATED, TRUNCATED, Item, Record
 from rollout._data.rows cimport Row, Rows, read_observation
 from rollout._codec.values cimport new_array
 
@@ -40,6 +40,7 @@ cdef struct Tail:  # the observation after a life's last step here
     double total
     int32_t agent_index
     uint8_t ended  # by itself
+    uint8_t monitored
 
 
 cdef Tail one_tail
@@ -142,7 +143,7 @@ cdef class Store:
         self.tail_infos.append((<Record>row.record).blob(item.info_at))
         self.tail_names.append((<Record>row.record).blob(item.name_at))
         (<Tail*>extend(self.tails, sizeof(Tail)))[0] = Tail(
-            item.life, item.step, item.total, item.agent_index, ended
+            item.life, item.step, item.total, item.agent_index, ended, item.flags & MONITORED != 0
         )
         self.step(number).tail = self.tail_count
         self.tail_count += 1

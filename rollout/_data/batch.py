@@ -37,6 +37,31 @@ def key_defaults(info_keys: InfoKeys) -> dict[str, Any]:
     return dict(info_keys) if isinstance(info_keys, Mapping) else dict.fromkeys(info_keys, REQUIRED)
 
 
+def pick_path(blobs: list[bytes], path: str, default: Any) -> list[Any]:
+    """A key that has dots itself, such as "TimeLimit.truncated", comes before a nested one."""
+    if "." not in path:
+        return pick(blobs, path, default)
+    values = pick(blobs, path, REQUIRED)
+    for head, rest in _splits(path):
+        for row, parent in enumerate(pick(blobs, head, None)):
+            if parent is not None and values[row] is REQUIRED:
+                values[row] = _nested(parent, rest)
+    return [default if value is REQUIRED else value for value in values]
+
+
+def _nested(parent: Any, path: str) -> Any:
+    if not isinstance(parent, Mapping):
+        return REQUIRED
+    deeper = (_nested(parent.get(head), rest) for head, rest in _splits(path))
+    return (
+        parent[path] if path in parent else next((v for v in deeper if v is not REQUIRED), REQUIRED)
+    )
+
+
+def _splits(path: str) -> list[tuple[str, str]]:
+    return [(path[:at], path[at + 1 :]) for at, letter in enumerate(path) if letter == "."]
+
+
 def _column(name: str) -> "lazy[np.ndarray]":
     return lazy(lambda table: table._rows.column(name))
 
@@ -75,8 +100,8 @@ class Infos(Sequence[dict[str, Any]]):
         return Infos([self.blobs[row] for row in tree.row_numbers(rows, len(self)).tolist()])
 
     def values(self, key: str, default: Any = REQUIRED) -> list[Any]:
-        """One key's value in each row, as the env gave it. If absent, `default` or `KeyError`."""
-        values = pick(self.blobs, key, default)
+        """Each row's value for a key or a path like "episode.r". Else `default` or `KeyError`."""
+        values = pick_path(self.blobs, key, default)
         if (row := place_of(REQUIRED, values)) >= 0:
             raise AbsentInfo(f"the info of row {row} has no {key!r}; pass a default for it")
         return values
@@ -138,6 +163,8 @@ class Outcomes(Table):
     truncated = _column("truncated")
     episode_over = _column("episode_over")  # for the whole env, not just this agent
     returns = _column("total")  # of the life so far
+    _monitored = _column("monitored")
+    _mid_game = _column("mid_game")
 
     @lazy
     def reward(self) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollout import _tree as tree
 from rollout._data.batch import Infos
+from rollout._data.scores import scores_of
 
 C = TypeVar("C", bound="Columns")
 
@@ -50,18 +51,23 @@ class Episodes(Columns):
     lengths: np.ndarray
     terminated: np.ndarray
     infos: Infos  # of the final step
+    #: What the env's monitor reported, NaN if nothing. For an env without one, `returns`.
+    scores: np.ndarray
+    row: np.ndarray  #: Where the life ended in its rollout, or -1.
 
     @classmethod
     def of(cls, outcomes: Any, rows: np.ndarray) -> "Episodes":
         """Those that ended on these rows of a table like `Batch.outcomes`."""
         names = "env_id", "agent", "life", "returns", "step", "terminated"
         columns: list[Any] = [getattr(outcomes, name)[rows] for name in names]
-        return cls(*columns, outcomes.infos.take(rows))  # type: ignore[call-arg]
+        infos = outcomes.infos.take(rows)
+        scores = scores_of(outcomes.returns[rows], infos, outcomes._monitored[rows])
+        return cls(*columns, infos, scores, np.full(len(rows), -1))  # type: ignore[call-arg]
 
     @classmethod
     def empty(cls) -> "Episodes":
         ids, reals, flags = np.empty(0, np.int64), np.empty(0), np.empty(0, bool)
-        return cls(ids, ids, ids, reals, ids, flags, Infos([]))
+        return cls(ids, ids, ids, reals, ids, flags, Infos([]), reals, ids)
 
     def __len__(self) -> int:
         return len(self.env_id)

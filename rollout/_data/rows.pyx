@@ -7,7 +7,15 @@ from libc.string cimport memcpy
 
 from rollout._codec.buffer cimport Buffer
 from rollout._codec.layout cimport Column, Layout
-from rollout._protocol.record cimport EPISODE_OVER, TERMINATED, TRUNCATED, Item, Record
+from rollout._protocol.record cimport (
+    EPISODE_OVER,
+    MID_GAME,
+    MONITORED,
+    TERMINATED,
+    TRUNCATED,
+    Item,
+    Record,
+)
 from rollout._codec.values cimport load, new_array
 
 cnp.import_array()
@@ -36,6 +44,8 @@ cdef dict columns = {
     "terminated": (BIT, TERMINATED),
     "truncated": (BIT, TRUNCATED),
     "episode_over": (BIT, EPISODE_OVER),
+    "monitored": (BIT, MONITORED),
+    "mid_game": (BIT, MID_GAME),
 }
 cdef dict value_offsets = {
     "info": at(&sample.info_at),

@@ -160,6 +160,7 @@ class Rollout:
             finals = list(zip(episodes.life.tolist(), episodes.lengths.tolist(), strict=True))[::-1]
             lives = zip(self.life[last].tolist(), (self.step[last] + 1).tolist(), strict=True)
             ended = np.array([finals[-1:] == [end] and bool(finals.pop()) for end in lives], bool)
+        episodes.row = last[ended]
         return np.where(ended, np.cumsum(ended) - 1, -1).astype(np.int32)
 
     def _has_edited_next_obs(self) -> bool:

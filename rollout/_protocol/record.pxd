@@ -25,6 +25,8 @@ cdef enum Flag:  # an item's `flags` on the way back
     TERMINATED = 4
     TRUNCATED = 8
     EPISODE_OVER = 16  # the env's whole episode ended with this outcome
+    MONITORED = 16384  # with a life's last outcome: the env has a wrapper that reports scores
+    MID_GAME = 32768  # the same: its game began in an earlier life
     # The rest speak for an env's whole entry, and are set on its last item.
     LAST = 32
     RESET = 64  # lives from before this entry are cut

@@ -31,7 +31,8 @@ cdef class Slot:
     cdef readonly object driver
     cdef readonly int index  # within its worker
     cdef object seed  # for the first reset
-    cdef object probe, role_of
+    cdef object probe, role_of, monitor
+    cdef uint16_t game_flags
     cdef bint autoreset, started, failed
     cdef int64_t next_life
     cdef Draft draft

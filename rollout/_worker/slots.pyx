@@ -9,6 +9,8 @@ from rollout._codec.layout cimport Layout
 from rollout._protocol.record cimport (
     ALIVE,
     EPISODE_OVER,
+    MID_GAME,
+    MONITORED,
     OUTCOME,
     PARKED,
     TERMINATED,
@@ -23,6 +25,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rollout._codec import fit
+from rollout.drivers.monitors import monitor_of
 from rollout.errors import Misfit
 
 cdef object numpy_true = np.True_, numpy_false = np.False_
@@ -79,6 +82,7 @@ cdef class Slot:
         self.autoreset = autoreset
         self.probe = probe
         self.role_of = role_of
+        self.monitor = monitor_of(driver)
 
     cdef void enter(self, Phase phase) noexcept:
         self.control.activity.calls += 1
@@ -93,6 +97,8 @@ cdef class Slot:
             seed = self.seed
         self.started = True
         self.begin(self.driver.reset(seed, options))
+        if self.monitor is not None:
+            self.game_flags = MONITORED | (MID_GAME if self.monitor.game_goes_on() else 0)
         return self.run_probe()
 
     cdef int begin(self, result) except -1:
@@ -164,6 +170,7 @@ cdef class Slot:
         if as_flag(truncated, "truncated"):
             item.flags |= TRUNCATED
         if item.flags != OUTCOME:
+            item.flags |= self.game_flags
             return False
         item.flags |= ALIVE
         return True

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from rich.filesize import decimal
 
+from rollout._data.scores import games_of, is_unscored
 from rollout.cli.extras import needing
 from rollout.cli.streams import printable, say
 from rollout.dataset import Dataset, DatasetError, DatasetWarning, load, manifest
@@ -78,9 +79,10 @@ def _summarise(dataset: Dataset) -> list[str]:
 def _role_lines(dataset: Dataset, role: Role) -> list[tuple[str, str]]:
     returns, lengths, terminated = Spread(), Spread(), 0
     for episodes in dataset.results(role.name):
-        returns.add(episodes.returns)
-        lengths.add(episodes.lengths)
-        terminated += int(episodes.terminated.sum())
+        scores, steps = games_of(episodes)
+        returns.add(scores)
+        lengths.add(steps)
+        terminated += int(episodes.terminated[~is_unscored(episodes)].sum())
     spaces = {"observations": dataset.observation_space, "actions": dataset.action_space}
     lines = [
         (label, " ".join(str(space if role.name is None else space[role.name]).split()))

@@ -7,6 +7,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from rollout._data.scores import games_of
 from rollout.cli.streams import printable
 from rollout.dataset import Dataset, DatasetError
 
@@ -28,15 +29,15 @@ def draw(dataset: Dataset, path: Path) -> None:
 
 def binned(dataset: Dataset, role: str | None) -> tuple[np.ndarray, ...]:
     """The middle episode of each bin, then means, minima and maxima as [bin, (return, length)]."""
-    count = sum(map(len, dataset.results(role)))
+    count = sum(len(games_of(episodes)[0]) for episodes in dataset.results(role))
     bins = min(count, BINS)
     sizes, totals = np.zeros(bins), np.zeros((bins, 2))
     least, most = np.full((bins, 2), np.inf), np.full((bins, 2), -np.inf)
     seen = 0
     for episodes in filter(len, dataset.results(role)):
-        places = (seen + np.arange(len(episodes))) * bins // count
-        seen += len(episodes)
-        numbers = np.column_stack([episodes.returns, episodes.lengths])
+        numbers = np.column_stack(games_of(episodes))
+        places = (seen + np.arange(len(numbers))) * bins // max(count, 1)
+        seen += len(numbers)
         np.add.at(sizes, places, 1)
         for merge, merged in ((np.add, totals), (np.fmin, least), (np.fmax, most)):
             merge.at(merged, places, numbers)

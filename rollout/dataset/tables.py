@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from rollout._data.batch import Infos
 from rollout._data.episodes import Episodes
+from rollout._data.scores import scores_of
 from rollout._data.snapshots import containers_of, restored, snapshot
 from rollout._data.tails import Tails
 from rollout._data.transitions import Rollout
@@ -99,7 +101,11 @@ def to_rollout(
 
 def to_episodes(batch: pa.RecordBatch) -> Episodes:
     columns = _columns(batch)
-    return Episodes(infos=Infos.of(columns.pop("infos")), **columns)
+    infos = Infos.of(columns.pop("infos"))
+    if "scores" not in columns:  # format version 1
+        columns["scores"] = scores_of(columns["returns"], infos, None)
+        columns["row"] = np.full(len(infos), -1)
+    return Episodes(infos=infos, **columns)
 
 
 def _columns(batch: pa.RecordBatch) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from rollout._data.episodes import Episodes
+from rollout._data.scores import games_of
 from rollout.runs.bottleneck import Load, bottleneck
 from rollout.runs.chunks import by_role
 from rollout.runs.config import Config
@@ -66,9 +67,10 @@ class Totals:
     def set_evaluation(self, result: Any) -> None:
         """Count these episodes in place of those so far."""
         self._forget_episodes()
+        self.steps = 0
         for role, episodes in by_role(result).items():
             self._add(role, episodes)
-        self.steps = self._lengths
+            self.steps += int(episodes.lengths.sum())
         self._seconds = time.monotonic() - self._started
 
     def read(self, pool: Any, writer_seconds: float) -> None:
@@ -124,11 +126,12 @@ class Totals:
         self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
 
     def _add(self, role: Any, episodes: Episodes) -> None:
-        self._counts[role] += len(episodes)
+        scores, lengths = games_of(episodes)
+        self._counts[role] += len(scores)
         # One after the other, so that not even the rounding depends on where chunks end.
-        self._returns[role] = float(np.append(self._returns[role], episodes.returns).cumsum()[-1])
-        self._lengths += int(episodes.lengths.sum())
-        self._recent.extend(episodes.returns[-RECENT_EPISODES:].tolist())
+        self._returns[role] = float(np.append(self._returns[role], scores).cumsum()[-1])
+        self._lengths += int(lengths.sum())
+        self._recent.extend(scores[-RECENT_EPISODES:].tolist())
 
 
 def _mean(total: float, count: float) -> float | None:

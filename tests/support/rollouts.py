@@ -20,7 +20,9 @@ def numbered(number, rows=3, width=2, **changes):
     infos = changes.pop("final_infos", Infos.of([{"number": number}]))
     tails = Tails(obs[-1:], None, infos, np.array([0], object))
     totals = np.array([float(number * rows)]), np.array([rows]), np.array([True])
-    episodes = Episodes(zeros[:1], zeros[:1], np.array([number]), *totals, infos)
+    episodes = Episodes(
+        zeros[:1], zeros[:1], np.array([number]), *totals, infos, totals[0], step[-1:]
+    )
     columns = {
         "obs": obs[:-1],
         "action": step % 3,
