@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from rollout._data.advantages import gae
     from rollout._data.batch import Batch
     from rollout._data.episodes import Episodes
+    from rollout._data.normalizer import Normalizer
+    from rollout._data.reward_scaler import RewardScaler
     from rollout._data.transitions import Rollout, concat
     from rollout._pool.pool import Pool
     from rollout._tree import Ragged
@@ -40,9 +42,11 @@ __all__ = [
     "EnvError",
     "Episodes",
     "Misfit",
+    "Normalizer",
     "Pool",
     "Ragged",
     "RestartWarning",
+    "RewardScaler",
     "Rollout",
     "RolloutError",
     "StallWarning",
@@ -63,8 +67,10 @@ _MODULES = {
     "Collector": "_collect.collector",
     "Config": "runs.config",
     "Episodes": "_data.episodes",
+    "Normalizer": "_data.normalizer",
     "Pool": "_pool.pool",
     "Ragged": "_tree",
+    "RewardScaler": "_data.reward_scaler",
     "Rollout": "_data.transitions",
     "concat": "_data.transitions",
     "gae": "_data.advantages",

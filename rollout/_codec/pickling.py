@@ -43,6 +43,15 @@ class Packed:
     def __init__(self, value: Any) -> None:
         self._pickled = dumps(value)
 
+    @classmethod
+    def of(cls, pickled: bytes) -> "Packed":
+        packed = cls.__new__(cls)
+        packed._pickled = pickled
+        return packed
+
+    def __bytes__(self) -> bytes:
+        return self._pickled
+
     def unpack(self) -> Any:
         return pickle.loads(self._pickled)
 

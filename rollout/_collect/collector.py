@@ -11,6 +11,7 @@ from rollout._data.batch import Batch, InfoKeys, key_defaults
 from rollout._data.episodes import Episodes
 from rollout._data.transitions import Rollout
 from rollout._os.interrupts import Deferral
+from rollout._pool import resuming
 from rollout._pool.annotations import EpisodesT, RolloutT
 from rollout._pool.arguments import count, policies
 from rollout._pool.pool import Pool
@@ -138,9 +139,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
         there are rows to `flush`.
         """
         episodes = count("episodes", episodes)
-        if self._finished is not None or self._count("opened"):
-            raise UsageError("an interrupted collect() still holds rows: flush() them first")
-        self._stop_recording()
+        self._need_no_rows()
         with self._exclusive() as deferral:
             self._need_envs()
             self.pool.reset(seed=seed)
@@ -157,6 +156,26 @@ class Collector(Generic[RolloutT, EpisodesT]):
                     reset_after_evaluation(self.pool, seed)
             self._drain(deferral)
         return self._episodes(evaluation)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The run's seeds, counters and kept calls, as plain data for a checkpoint."""
+        self._scheduler.check_thread()
+        return resuming.save(self._core)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with that run: every env starts an episode that it has not played.
+
+        Raises:
+            ValueError: It is no such state.
+            EnvError: A kept call has failed.
+        """
+        resuming.check(state)
+        self._need_no_rows()
+        with self._exclusive() as deferral:
+            self._need_envs()
+            if self._scheduler.in_flight:
+                self._drain(deferral)
+            resuming.restore(self._core, state)
 
     def _evaluate(self, deferral: Deferral, evaluation: Evaluation, watch: Any) -> None:
         self._drain(deferral)
@@ -287,6 +306,11 @@ class Collector(Generic[RolloutT, EpisodesT]):
 
     def _count_living(self) -> int:
         return max(1, sum(map(len, self._scheduler.peek_living().acting)))
+
+    def _need_no_rows(self) -> None:
+        if self._finished is not None or self._count("opened"):
+            raise UsageError("an interrupted collect() still holds rows: flush() them first")
+        self._stop_recording()
 
     def _need_envs(self) -> None:
         if not self._scheduler.envs:

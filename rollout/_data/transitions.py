@@ -11,6 +11,7 @@ import numpy as np
 from rollout import _tree as tree
 from rollout._data.batch import Batch
 from rollout._data.episodes import Episodes
+from rollout._data.map_obs import map_obs
 from rollout._data.next_obs import Successors
 from rollout._data.snapshots import Containers
 from rollout._data.table import lazy
@@ -137,6 +138,10 @@ class Rollout:
             selected.next_obs = tree.select(self.next_obs, rows)
         return selected
 
+    def map_obs(self, function: Callable[[Any], Any]) -> "Rollout":
+        """A rollout whose `obs`, `next_obs` and `bootstrap.obs` all went through `function`."""
+        return map_obs(self, function)
+
     def _env_next_obs(self, rows: np.ndarray) -> Tree:
         return self.successors.of(rows, self.tails.obs)
 
@@ -160,7 +165,8 @@ class Rollout:
             finals = list(zip(episodes.life.tolist(), episodes.lengths.tolist(), strict=True))[::-1]
             lives = zip(self.life[last].tolist(), (self.step[last] + 1).tolist(), strict=True)
             ended = np.array([finals[-1:] == [end] and bool(finals.pop()) for end in lives], bool)
-        episodes.row = last[ended]
+        episodes.row = np.full(len(episodes), -1)
+        episodes.row[: np.count_nonzero(ended)] = last[ended]
         return np.where(ended, np.cumsum(ended) - 1, -1).astype(np.int32)
 
     def _has_edited_next_obs(self) -> bool:

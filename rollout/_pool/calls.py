@@ -91,7 +91,7 @@ class Calls:
 
     def replay(self, env: EnvState) -> None:
         """Run the env's kept calls again, in its new worker."""
-        for _, job in self._kept.get(env, ()):
+        for _, job in self.kept(env):
             self.send([(env, job)], _REPLAY)
 
     def replay_for_new(self, env: EnvState) -> None:
@@ -99,6 +99,9 @@ class Calls:
         if None in self._kept:
             self._kept[env] = self._kept[None].copy()
             self.replay(env)
+
+    def kept(self, env: EnvState | None) -> list[tuple[Effect, Packed]]:
+        return self._kept.get(env, [])
 
     def forget(self, envs: list[EnvState]) -> None:
         for env in envs:
@@ -118,13 +121,13 @@ class Calls:
                 continue
             call.results[env] = result
             if effect and effect.kept:
-                self._keep(env, effect, job)
+                self.keep(env, effect, job)
                 if env.link not in (worker.link, None):  # the env has moved on meanwhile
                     self.send([(env, job)], _REPLAY)
             elif effect and effect is not _REPLAY and len(worker.unkept) < _MOST_NAMES:
                 worker.unkept[effect.name] = None
         if effect and effect.for_new_envs and not (call.awaited or call.errors):
-            self._keep(None, effect, jobs[0][1])
+            self.keep(None, effect, jobs[0][1])
 
     def awaits(self, worker: WorkerHandle) -> bool:
         return any(request.worker is worker for request in self._open.values())
@@ -151,7 +154,7 @@ class Calls:
                 if not call.reported:
                     raise combined(call.errors, "An earlier call, not waited for, failed: ")
 
-    def _keep(self, env: EnvState | None, effect: Effect, job: Packed) -> None:
+    def keep(self, env: EnvState | None, effect: Effect, job: Packed) -> None:
         """A `set_attr` replaces its last one, unless a call in between may have read that."""
         kept = self._kept[env]
         for at in reversed(range(len(kept)) if effect.overwrites else ()):

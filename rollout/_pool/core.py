@@ -1,5 +1,7 @@
 """The interface below both `Pool` and `Collector`: a batch for each role in, actions out."""
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,11 +22,31 @@ class Core:
         self.supervisor = Supervisor(settings)
         self.scheduler = self.supervisor.scheduler
         self.env_table = EnvTable(self.supervisor, first_env_id)
+        self.built_at = time.monotonic()
+        self.earlier_counts: dict[str, Any] = defaultdict(int)  # of the run that this one resumes
+
+    @property
+    def envs(self) -> list[EnvState]:
+        """A host stands here once."""
+        return list(dict.fromkeys(self.scheduler.envs.values()))
 
     @property
     def roles(self) -> list[Any]:
         """Their names, by number. A pool without roles has one, named None."""
         return [None] if self.scheduler.roles is None else self.scheduler.roles
+
+    def counters(self) -> dict[str, Any]:
+        sizer = self.scheduler.sizer
+        counts = {
+            "seconds": time.monotonic() - self.built_at,
+            "waiting_seconds": sizer.waiting_ns / 1e9,
+            "caller_seconds": sizer.caller_ns / 1e9,
+            "batches": sizer.batches,
+            "rows": sizer.rows,
+            "restarts": self.supervisor.restarts,
+            "recycles": self.supervisor.recycles,
+        }
+        return {name: self.earlier_counts[name] + count for name, count in counts.items()}
 
     def by_role(self, values: dict[Any, Any]) -> Any:
         """As users get them: without roles, the one value alone."""

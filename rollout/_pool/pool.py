@@ -5,6 +5,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Generic, Literal, overload
 
 import numpy as np
@@ -28,6 +29,7 @@ from rollout._pool.settings import (
 from rollout._pool.worker_handle import combined
 from rollout._protocol.seeds import Seed, Seeds
 from rollout._scheduler.delivery import Delivery
+from rollout._scheduler.state import EnvState
 from rollout.errors import UsageError
 
 if TYPE_CHECKING:
@@ -132,6 +134,7 @@ class Pool(EnvAccess, Generic[BatchT]):
             launch_delay=seconds("launch_delay", launch_delay) or 0,
             max_worker_memory=max_worker_memory,
         )
+        self._can_set_state: set[EnvState] = set()
         self._default_factory = factories[-1]
         with Deferral():
             self.core = Core(settings, first_env_id)  #: Not for users: `Collector` drives it too.
@@ -155,7 +158,7 @@ class Pool(EnvAccess, Generic[BatchT]):
         except BaseException:
             self._supervisor.close()
             raise
-        self._built_at = time.monotonic()
+        self.core.built_at = time.monotonic()
 
     # Stepping. These two are the hot path, and see `_scheduler` for how they meet Ctrl-C.
 
@@ -226,11 +229,18 @@ class Pool(EnvAccess, Generic[BatchT]):
             self.core.start_lives(envs, resets, from_state=False)
 
     def set_state(self, env_id: int, state: Any) -> None:
-        """Start an episode by the `set_state` of the env's outermost wrapper."""
+        """Start an episode by the `set_state` of the env's outermost wrapper.
+
+        Raises:
+            EnvError: The env has no such method. The pool stays usable.
+        """
         with self.core.exclusive():
             envs = self._scheduler.lookup(self.core.ids([env_id]))
             if envs[0].hosted:
                 raise UsageError("a hosted vector env has no set_state")
+            if envs[0] not in self._can_set_state:
+                self._call(methodcaller("check_set_state"), [env_id], on_driver=True).result()
+                self._can_set_state.add(envs[0])
             self.core.start_lives(envs, [state], from_state=True)
 
     # Changing the pool
@@ -328,17 +338,10 @@ class Pool(EnvAccess, Generic[BatchT]):
     def stats(self) -> dict[str, Any]:
         """Totals since the pool was built; see docs/pool.md."""
         self._scheduler.check_thread()
-        sizer = self._scheduler.sizer
-        return {
-            "seconds": time.monotonic() - self._built_at,
-            "waiting_seconds": sizer.waiting_ns / 1e9,
-            "caller_seconds": sizer.caller_ns / 1e9,
-            "batches": sizer.batches,
-            "rows": sizer.rows,
-            "mean_batch_size": sizer.rows / max(sizer.batches, 1),
+        counters = self.core.counters()
+        return counters | {
+            "mean_batch_size": counters["rows"] / max(counters["batches"], 1),
             "min_process_steps": self.min_process_steps,
-            "restarts": self._supervisor.restarts,
-            "recycles": self._supervisor.recycles,
             "workers": [shard.stats() for shard in self._supervisor.shards],
         }
 

@@ -3,7 +3,7 @@
 import os
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -35,9 +35,23 @@ class Seeds:
             entropy = _checked(seed)
         self._root = np.random.SeedSequence(entropy).generate_state(4)
         self._bases: dict[int, list[int]] = {}
-        self._spawned = 0
+        self._spawned = self._resumes = 0
         #: Tells this pool's lives from those of another pool with the same seed.
-        self.origin = int.from_bytes(os.urandom(8), "little") >> 1
+        self.origin = _new_origin()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "root": self._root.tolist(),
+            "spawned": self._spawned,
+            "resumes": self._resumes,
+            "origin": self.origin,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from there, with seeds and life ids that have not been given out."""
+        self._root, self._spawned = np.array(state["root"], np.uint32), state["spawned"]
+        self._resumes = max(self._resumes, state["resumes"]) + 1
+        self._given, self._bases, self.origin = {}, {}, _new_origin()
 
     def spawn(self) -> np.random.SeedSequence:
         """A seed for all envs that has not been used before."""
@@ -58,7 +72,8 @@ class Seeds:
 
     def _base(self, restarts: int) -> list[int]:
         if restarts not in self._bases:
-            sequence = np.random.SeedSequence(self._root, spawn_key=[restarts])
+            key = [1, self._resumes, restarts] if self._resumes else [restarts]
+            sequence = np.random.SeedSequence(self._root, spawn_key=key)
             self._bases[restarts] = sequence.generate_state(3, np.uint64).tolist()
         return self._bases[restarts]
 
@@ -75,6 +90,10 @@ def seed_generators(seed: int) -> None:
     seed_global_generators(seed)
     if "torch" in sys.modules:
         sys.modules["torch"].manual_seed(seed)
+
+
+def _new_origin() -> int:
+    return int.from_bytes(os.urandom(8), "little") >> 1
 
 
 def _checked(seed: Any) -> int | None:

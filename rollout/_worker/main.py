@@ -10,15 +10,14 @@ from functools import partial
 from typing import Any, NoReturn
 
 from rollout._inheritance import log_relay
-from rollout._inheritance.import_hooks import after_import
 from rollout._inheritance.pickle_file import unpack
 from rollout._os import exit_now, forking, open_files, signals
 from rollout._os.files import close_on_exec, map_and_close
 from rollout._os.system import flush_c_streams
 from rollout._protocol.messages import Functions, Start
 from rollout._protocol.record import read_message
-from rollout._protocol.seeds import seed_global_generators
 from rollout._shm import Channel, Doorbell
+from rollout._worker.resuming import seed_worker
 from rollout._worker.slots import Phase
 from rollout._worker.worker import HASTY_SECONDS, Worker
 
@@ -67,11 +66,9 @@ def _main(
     signals.on_leave(partial(_leave_now, worker))
     signals.unblock_all()
     channel.note(0, Phase.BUILD)
-    seed = start.plan.seed
     try:
         log_relay.install(start.logging, worker.reply)
-        seed_global_generators(seed)  # for what imports draw
-        after_import("torch", lambda torch: torch.manual_seed(seed))
+        seed_worker(start.plan.seed)  # for what imports draw
         functions = load(start)
     except BaseException as error:
         worker.report(0, error)

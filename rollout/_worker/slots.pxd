@@ -30,11 +30,12 @@ cdef class Life:
 cdef class Slot:
     cdef readonly object driver
     cdef readonly int index  # within its worker
-    cdef object seed  # for the first reset
+    cdef public object seed  # for the first reset
     cdef object probe, role_of, monitor
     cdef uint16_t game_flags
-    cdef bint autoreset, started, failed
-    cdef int64_t next_life
+    cdef bint autoreset, failed
+    cdef public bint started
+    cdef public int64_t next_life
     cdef Draft draft
     cdef Control* control
     cdef Py_ssize_t kept_items  # what a failure from here on leaves in the draft

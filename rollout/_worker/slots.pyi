@@ -24,6 +24,9 @@ class Life: ...
 
 @disjoint_base
 class Slot:
+    seed: int | None
+    started: bool
+    next_life: int
     def __init__(
         self,
         driver: Driver,

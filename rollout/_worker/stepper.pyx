@@ -34,7 +34,7 @@ cdef class Stepper:
     cdef Channel channel
     cdef Doorbell doorbell
     cdef Draft draft
-    cdef list slots
+    cdef readonly list slots
     cdef object on_failure
 
     def __cinit__(self, Channel channel not None, Doorbell doorbell not None, on_failure):

@@ -176,7 +176,7 @@ class Worker:
         for index, job in call.jobs:
             self._channel.note(index, Phase.CALL)
             try:
-                results.append(dump(job.unpack()(self._drivers[index])))
+                results.append(dump(_run(job.unpack(), self._stepper.slots[index])))
             except BaseException as error:
                 results.append(Failed.of(index, Phase.CALL, error))
         self._channel.note(0, Phase.IDLE)
@@ -185,6 +185,10 @@ class Worker:
         except (Misfit, MemoryError) as error:  # together they are too large
             failures = [Failed.of(index, Phase.CALL, error) for index, _ in call.jobs]
             self.reply(Answer(call.number, [*failures]))
+
+
+def _run(job: Any, slot: Slot) -> Any:
+    return job.on_slot(slot) if hasattr(job, "on_slot") else job(slot.driver)
 
 
 def _new_driver(factory: Callable[[], Any], built: set[int]) -> Driver:

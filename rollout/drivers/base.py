@@ -1,5 +1,7 @@
 """The three shapes of env that a worker can step. A factory may return a driver of its own."""
 
+from contextlib import suppress
+from inspect import signature
 from typing import Any
 
 from rollout.drivers import rendering
@@ -38,6 +40,16 @@ class Driver:
         """Start an episode from `state`, and return what `reset` does."""
         # An inner env's method would bypass the wrappers: their time limit, their observations.
         return self.env.set_state(state)
+
+    def check_set_state(self) -> None:
+        """Asked first, since an error in `set_state` itself is a failure of the env."""
+        if not type(self).set_state.__module__.startswith("rollout."):
+            return  # a user's driver has its own way
+        wrapper = type(self.env).__name__
+        if not hasattr(self.env, "set_state"):
+            raise AttributeError(f"expected a set_state(state) on the outermost {wrapper}")
+        with suppress(ValueError):  # a compiled method may have no signature
+            signature(self.env.set_state).bind("state")  # MuJoCo's takes two arrays
 
     def render(self) -> Any:
         return rendering.render(self.env)

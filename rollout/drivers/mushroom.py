@@ -34,6 +34,9 @@ class MushroomDriver(Driver):
     def set_state(self, state: Any) -> Any:
         return self._begin(self.env.reset(state))
 
+    def check_set_state(self) -> None:
+        """Every env's `reset` takes a state."""
+
     def step(self, action: Any) -> Any:
         state, reward, absorbing, info = self.env.step(action)
         self._steps += 1

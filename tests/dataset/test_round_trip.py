@@ -83,6 +83,7 @@ def rollouts(draw):
     state = draw(st.none() | trees(last, 1))
     tails = Tails(draw(trees(last)), state, infos(last), draw(objects(last, KEYS)))
     dtypes = np.int64, np.int64, np.int64, float, np.int64, bool
+    scores = column(float, ended), column(np.int64, ended)
     return Rollout(
         **{name: draw(trees(rows)) for name in ("obs", "action")},
         **{name: column(np.int64, rows) for name in ("env_id", "agent", "t", "life", "step")},
@@ -91,7 +92,7 @@ def rollouts(draw):
         next_row=next_row,
         extras=draw(st.dictionaries(TEXT, trees(rows, 1), max_size=2)),
         infos=draw(st.dictionaries(TEXT, trees(rows, 0), max_size=1)),
-        ends=(tails, Episodes(*(column(dtype, ended) for dtype in dtypes), infos(ended))),
+        ends=(tails, Episodes(*(column(dtype, ended) for dtype in dtypes), infos(ended), *scores)),
         clock=draw(st.integers(0, 2**128)),
     )
 

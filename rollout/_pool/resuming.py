@@ -1,0 +1,82 @@
+"""A pool's place in a run, as plain data: seeds, counters and kept calls."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rollout._codec.pickling import Packed
+from rollout._os.interrupts import Deferral
+from rollout._pool.calls import Effect, Pending
+from rollout._pool.core import Core
+from rollout._scheduler.state import EnvState
+from rollout._worker.resuming import Reseed
+
+VERSION = 1
+_JOINING = -1  # in place of an env id: the envs that are added later
+
+
+def save(core: Core) -> dict[str, Any]:
+    numbers: dict[tuple[Effect, Packed], int] = {}  # most calls are the same for all envs
+    by_env = {
+        env.env_id if env else _JOINING: [
+            numbers.setdefault(call, len(numbers)) for call in core.supervisor.calls.kept(env)
+        ]
+        for env in [None, *core.envs]
+    }
+    return {
+        "version": VERSION,
+        "seeds": core.settings.seeds.state_dict(),
+        "counters": core.counters(),
+        "calls": [[effect.name, effect.overwrites, bytes(job)] for effect, job in numbers],
+        "calls_by_env": by_env,
+    }
+
+
+def check(state: Any) -> None:
+    if not isinstance(state, Mapping) or not {"version", "seeds", "calls"} <= state.keys():
+        found = list(state) if isinstance(state, Mapping) else type(state).__name__
+        raise ValueError(f"expected what a Collector's state_dict() gave, found {found}")
+    if state["version"] != VERSION:
+        raise ValueError(
+            f"expected a state of format version {VERSION}, found {state['version']}: "
+            "upgrade rollout to load it"
+        )
+
+
+def restore(core: Core, state: Mapping[str, Any]) -> None:
+    """Start new episodes everywhere, from seeds that the saved run has not used."""
+    seeds, envs = core.settings.seeds, core.envs
+    _restore_calls(core, state)
+    seeds.load_state_dict(state["seeds"])
+    _run(core, {env: Reseed.of(seeds, env.env_id, core.settings.inline) for env in envs})
+    core.start_lives(envs, [(None, None)] * len(envs), from_state=False)
+    for name, value in core.counters().items():
+        core.earlier_counts[name] += state["counters"][name] - value
+
+
+def _restore_calls(core: Core, state: Mapping[str, Any]) -> None:
+    """Run them in order, except those that this script has made again by itself."""
+    calls, by_env = core.supervisor.calls, state["calls_by_env"]
+    saved = [(Effect(name, True, sets), Packed.of(job)) for name, sets, job in state["calls"]]
+    pending = []
+    for env in [*core.envs, None]:
+        made = [job for effect, job in calls.kept(env) if not effect.overwrites]
+        for number in by_env.get(env.env_id if env else _JOINING, by_env[_JOINING]):
+            effect, job = saved[number]
+            if made and job.is_copy_of(made[0]):
+                del made[0]
+            elif env is None:
+                calls.keep(None, effect, job)
+            else:
+                pending.append(_send(core, {env: job}, effect))
+    for each in pending:
+        each.result()
+
+
+def _run(core: Core, jobs: dict[EnvState, Any]) -> list[Any]:
+    return _send(core, {env: Packed(job) for env, job in jobs.items()}, None).result()
+
+
+def _send(core: Core, jobs: dict[EnvState, Packed], effect: Effect | None) -> Pending:
+    with Deferral():
+        call = core.supervisor.calls.send(list(jobs.items()), effect)
+        return Pending(call, list(jobs), core.supervisor.wait_while)
