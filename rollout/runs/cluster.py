@@ -5,9 +5,9 @@ from typing import Any
 
 from rollout._pool.pool import Pool
 from rollout._pool.settings import DefaultWorkers
+from rollout.actors.noise import reseed
+from rollout.actors.spec import ActorSpec, Launch
 from rollout.ray import Collector
-from rollout.ray.noise import reseed
-from rollout.ray.spec import ActorSpec, Launch
 from rollout.runs.config import ClusterTable, Config, RunSeed
 
 

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent import futures
+from queue import SimpleQueue
 from typing import Any
 
 from rollout._data.batch import Batch
@@ -24,14 +25,29 @@ class CallThread:
     """
 
     def __init__(self) -> None:
-        self._thread = futures.ThreadPoolExecutor(1, "rollout")
+        self._queue: SimpleQueue[tuple[Callable[[], Any], futures.Future[Any]] | None]
+        self._queue = SimpleQueue()
         self._lock = threading.Lock()
         self._deciding: tuple[Pool, float] | None = None  # and since when
         self._given_up = False
 
+    def serve(self) -> None:
+        """Be the thread, until `stop`."""
+        while task := self._queue.get():
+            self._perform(*task)
+            del task  # its result may be large
+
+    def stop(self) -> None:
+        self._queue.put(None)
+
+    def submit(self, work: Callable[[], Any]) -> futures.Future[Any]:
+        future: futures.Future[Any] = futures.Future()
+        self._queue.put((work, future))
+        return future
+
     def run(self, work: Callable[[], Any], halted: Callable[[], bool] = lambda: False) -> Any:
         """Raises `Halted` if `halted()` holds and the policy does not return."""
-        future = self._thread.submit(self._locked, work)
+        future = self.submit(work)
         while not futures.wait([future], _POLL_SECONDS).done:
             if halted() and self._give_up():
                 future.cancel()  # if it is still queued behind the call that hangs
@@ -58,9 +74,14 @@ class CallThread:
                 pool.core.scheduler.busy = True
                 raise Halted
 
-    def _locked(self, work: Callable[[], Any]) -> Any:
-        with self._lock:
-            return work()
+    def _perform(self, work: Callable[[], Any], future: futures.Future[Any]) -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                with self._lock:
+                    result = work()
+                future.set_result(result)
+            except BaseException as error:
+                future.set_exception(error)
 
     def _give_up(self) -> bool:
         if not self._lock.acquire(blocking=False):

@@ -1,6 +1,5 @@
 """Makes one result, and one set of statistics, out of those of several actors."""
 
-import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -8,40 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rollout import _tree as tree
-from rollout._codec.spaces import layout_of
-from rollout._data.batch import Infos
 from rollout._data.episodes import Episodes
-from rollout._data.tails import Tails
-from rollout._data.transitions import Rollout, concat
 
 _COUNTS = ("batches", "rows", "restarts", "recycles")
 _TIMES = ("waiting_seconds", "caller_seconds")
 _WORKER_TOTALS = ("restarts", "process_steps", "busy_seconds", "cpu_seconds")
-
-
-def rollouts(parts: Sequence[Any]) -> Any:
-    """Arrays from Ray are read-only views of its store. The caller gets copies."""
-    return copy.deepcopy(parts[0]) if len(parts) == 1 else concat(parts)  # one is in order already
-
-
-def no_rows(observation_space: Any, action_space: Any) -> Any:
-    """What is left when every actor is lost."""
-    if isinstance(observation_space, dict):
-        return {role: no_rows(observation_space[role], action_space[role]) for role in action_space}
-    obs, ids = layout_of(observation_space).stack([]), np.empty(0, np.int64)
-    reals, flags = np.empty(0), np.empty(0, bool)
-    return Rollout(
-        **dict.fromkeys(("env_id", "agent", "t", "life", "step", "next_row"), ids),  # type: ignore[arg-type]
-        obs=obs,
-        action=layout_of(action_space).stack([]),
-        reward=reals,
-        terminated=flags,
-        truncated=flags,
-        extras={},
-        infos={},
-        ends=(Tails(obs, None, Infos([]), tree.objects([])), Episodes.empty()),
-    )
 
 
 def episodes(parts: Sequence[Any]) -> Any:

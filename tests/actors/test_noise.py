@@ -10,7 +10,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from rollout.ray.noise import reseed
+from rollout.actors.noise import reseed
 
 GENERATORS = {
     "numpy": (np.random.default_rng, lambda rng: rng.random()),

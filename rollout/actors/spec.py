@@ -6,16 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import ray
 
-from rollout._codec import codecs
-from rollout._codec.pickling import Packed
 from rollout._codec.portable import Portable
 from rollout._collect.collector import Collector
-from rollout._inheritance import registry
 from rollout._pool.arguments import packed, policies
 from rollout._pool.pool import Pool
-from rollout.ray.noise import reseed
+from rollout._pool.settings import DefaultWorkers
+from rollout.actors.noise import reseed
 
 RunSeed = int | np.random.SeedSequence
 
@@ -26,6 +23,7 @@ class Launch(NamedTuple):
     first_env_id: int
     seed: RunSeed  # the run's own, until the actor is replaced
     own_seed: np.random.SeedSequence  # shared with no other actor
+    gpus: bool = True  # whether the policy may use them
 
 
 class ActorSpec(NamedTuple):
@@ -34,13 +32,17 @@ class ActorSpec(NamedTuple):
     make_collector: Callable[[Pool, Any], Collector]
 
     @classmethod
-    def of(
-        cls, env: Any, policy: Any, pool: dict[str, Any], collector: dict[str, Any]
-    ) -> "ActorSpec":
-        """From the arguments of `Pool` and `Collector`."""
-        inspect.signature(Pool).bind(env, **pool)  # a misspelt keyword need not wait for Ray
+    def of(cls, env: Any, policy: Any, workers: int, options: dict[str, Any]) -> "ActorSpec":
+        """From the arguments of `Pool` and `Collector`. `workers` is the default number."""
+        if isinstance(env, ActorSpec):
+            return env
+        pool = {key: value for key, value in options.items() if key not in ("seed", "lag")}
+        collector = {key: pool.pop(key) for key in ("info_keys", "record") if key in pool}
+        inspect.signature(Pool).bind(env, **pool)  # a misspelt keyword need not wait for an actor
         if "first_env_id" in pool:
             raise TypeError("first_env_id cannot be given: each actor gets its own")
+        if pool.get("num_workers") is None:
+            pool["num_workers"] = DefaultWorkers(workers)
         policies(policy, pool.get("roles") is not None)
         shipped = packed(policy, "the policy", Portable)
         return cls(
@@ -48,24 +50,9 @@ class ActorSpec(NamedTuple):
         )
 
 
-class PackedSpec:
-    """A spec, with the state of the driver that its pickles rely on."""
-
-    def __init__(self, spec: ActorSpec) -> None:
-        self._spec = packed(spec, "the env and policy")
-        self._registry = registry.export()
-        self._codecs = Packed(codecs.registered)
-
-    def unpack(self) -> ActorSpec:
-        if self._registry:
-            registry.install(self._registry)
-        codecs.registered.update(self._codecs.unpack())
-        return self._spec.unpack()
-
-
 def unpack_policy(shipped: Portable, launch: Launch, version: int) -> Any:
     """An actor's copy, with noise that no other actor or version has."""
-    policy = shipped.unpack(gpus=bool(ray.get_gpu_ids()))  # Ray does not hide unreserved ones
+    policy = shipped.unpack(launch.gpus)
     seed = launch.own_seed
     reseed(policy, np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, version)))
     return policy
