@@ -54,18 +54,21 @@ def same_rows(
     return True
 
 
-def accumulate(double[::1] deltas not None, const int64_t[::1] next_row not None, double decay):
-    """Turn each TD error into its advantage, in place. Rows may come in any order."""
-    cdef Py_ssize_t rows = deltas.shape[0], start, row, depth
+def accumulate(
+    double[:, ::1] deltas not None,
+    const int64_t[::1] next_row not None,
+    const double[:] decays not None,
+):
+    """Add to each row its decay times the next row's sum, in place. Rows may come in any order."""
+    cdef Py_ssize_t rows = deltas.shape[0], start, row, depth, part
     cdef int64_t[::1] chain = np.empty(rows, np.int64)
     cdef unsigned char[::1] done = np.zeros(rows, np.uint8)
-    if next_row.shape[0] != rows:
-        raise ValueError(f"expected {rows} links, found {next_row.shape[0]}")
+    check_links(next_row, rows)
+    if decays.shape[0] != rows:
+        raise ValueError(f"expected {rows} decays, found {decays.shape[0]}")
     for start in range(rows - 1, -1, -1):
         row, depth = start, 0
         while row >= 0 and not done[row]:  # in the usual order, this stops after one row
-            if next_row[row] >= rows:
-                raise ValueError(f"expected next_row below {rows}, found {next_row[row]}")
             done[row] = True
             chain[depth] = row
             depth += 1
@@ -74,4 +77,74 @@ def accumulate(double[::1] deltas not None, const int64_t[::1] next_row not None
             depth -= 1
             row = chain[depth]
             if next_row[row] >= 0:
-                deltas[row] += decay * deltas[next_row[row]]
+                for part in range(deltas.shape[1]):
+                    deltas[row, part] += decays[row] * deltas[next_row[row], part]
+
+
+def cut_sequences(
+    const int64_t[::1] next_row not None,
+    const unsigned char[::1] has_state not None,
+    Py_ssize_t length,
+    Py_ssize_t burn_in,
+):
+    """`[sequences, burn_in + length]` rows, padded with -1, and the first row of each sequence.
+
+    A sequence is cut short where that lets the next one begin at a row that `has_state`.
+    """
+    cdef Py_ssize_t rows = has_state.shape[0], start = 0, stop, at, number, count = 0
+    check_links(next_row, rows)
+    cdef int64_t[::1] order, ends
+    order, ends = along_lives(next_row)
+    # In `order`: where each sequence's burn-in begins, where its own rows begin, and their end.
+    cdef int64_t[:, ::1] spans = np.empty((rows, 3), np.int64)
+    for number in range(ends.shape[0]):
+        at = start
+        while at < ends[number]:
+            stop = min(at + length, ends[number])
+            while at < stop < ends[number] and not has_state[order[max(start, stop - burn_in)]]:
+                stop -= 1
+            if stop == at:
+                stop = at + length
+            spans[count, 0], spans[count, 1], spans[count, 2] = max(start, at - burn_in), at, stop
+            at, count = stop, count + 1
+        start = at
+    table, firsts = np.full((count, burn_in + length), -1, np.int64), np.empty(count, np.int64)
+    cdef int64_t[:, ::1] cells = table
+    cdef int64_t[::1] first = firsts
+    for number in range(count):
+        first[number] = order[spans[number, 0]]
+        for at in range(spans[number, 0], spans[number, 2]):
+            cells[number, burn_in + at - spans[number, 1]] = order[at]
+    return table, firsts
+
+
+cdef along_lives(const int64_t[::1] next_row):
+    """Every row once, one stretch of linked rows after the other, and where each stretch ends."""
+    cdef Py_ssize_t rows = next_row.shape[0], row, count = 0
+    cdef int64_t[::1] ends = np.empty(rows, np.int64), order = np.empty(rows, np.int64)
+    cdef unsigned char[::1] follows = np.zeros(rows, np.uint8), done = np.zeros(rows, np.uint8)
+    cdef Py_ssize_t start, placed = 0
+    cdef int any_row
+    for row in range(rows):
+        if next_row[row] >= 0:
+            follows[next_row[row]] = True
+    for any_row in range(2):  # the second pass finds only links that were edited into a circle
+        for start in range(rows):
+            if done[start] or (follows[start] and not any_row):
+                continue
+            row = start
+            while row >= 0 and not done[row]:
+                done[row], order[placed] = True, row
+                row, placed = next_row[row], placed + 1
+            ends[count], count = placed, count + 1
+    return order, ends[:count]
+
+
+cdef int check_links(const int64_t[::1] next_row, Py_ssize_t rows) except -1:
+    cdef Py_ssize_t row
+    if next_row.shape[0] != rows:
+        raise ValueError(f"expected {rows} links, found {next_row.shape[0]}")
+    for row in range(rows):
+        if next_row[row] >= rows:
+            raise ValueError(f"expected next_row below {rows}, found {next_row[row]}")
+    return 0
