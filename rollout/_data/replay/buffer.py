@@ -1,0 +1,209 @@
+"""`Replay`: keeps the latest transitions, and samples n-step ones."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollout import _tree as tree
+from rollout._codec.fit import as_array
+from rollout._data.counts import count
+from rollout._data.replay import file
+from rollout._data.replay.fields import Field, FrameStack
+from rollout._data.replay.ring import Draws, Ring, successor_places
+from rollout._data.transitions import Rollout
+from rollout._tree import Tree
+from rollout.errors import UsageError
+
+
+class Sample(NamedTuple):
+    """The target of a row is `reward + discount * value(next_obs)`."""
+
+    obs: Any
+    action: Any
+    reward: np.ndarray  #: The discounted sum over the steps taken.
+    next_obs: Any  #: After the last of them.
+    discount: np.ndarray  #: Gamma to the steps taken, or 0 after termination.
+
+
+class Replay:
+    """A buffer of the latest `capacity` transitions; see docs/learning.md.
+
+    Args:
+        n_step: The steps that a sample spans. It has fewer only where its life ends, or the later
+            rows have not come.
+        frame_stack: How many frames each observation stacks, or a dict of that for some of its
+            keys. Each frame is then stored once.
+        seed: For `sample`.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        frame_stack: FrameStack = None,
+        seed: int | None = None,
+    ) -> None:
+        if not 0 <= gamma <= 1:
+            raise ValueError(f"expected gamma from 0 to 1, found {gamma}")
+        self._capacity = count("capacity", capacity)
+        self._n_step, self._gamma = count("n_step", n_step), float(gamma)
+        self._frame_stack = 1 if frame_stack is None else _depths(frame_stack)
+        self._draws = Draws(int(np.random.default_rng(seed).integers(2**63)))
+        self._store: _Store | None = None  # the first rollout gives it its shapes
+
+    @property
+    def capacity(self) -> int:
+        return self._capacity
+
+    @property
+    def n_step(self) -> int:
+        return self._n_step
+
+    @property
+    def gamma(self) -> float:
+        return self._gamma
+
+    def __len__(self) -> int:
+        return 0 if self._store is None else len(self._store.ring)
+
+    def __repr__(self) -> str:
+        return f"<Replay of {len(self)} transitions, with room for {self.capacity}>"
+
+    def add(self, data: Rollout | Iterable[Rollout]) -> None:
+        """Copy the rows of a rollout, or of each in a dataset, over the oldest ones.
+
+        Raises:
+            ValueError: A rollout's columns are unlike the first one's, or its observations are no
+                stacks of `frame_stack` frames. None of its rows has been added.
+        """
+        for each in (data,) if isinstance(data, Rollout) else _several(data):
+            if not isinstance(each, Rollout):
+                raise _not_a_rollout(each)
+            if len(each):
+                store = self._store or self._new_store(
+                    {"obs": each.obs, "action": each.action}, np.shape(each.reward)[1:]
+                )
+                store.add(each)
+                self._store = store
+
+    def sample(self, n: int) -> Sample:
+        """`n` transitions, drawn uniformly and with replacement. Their arrays are the caller's."""
+        if self._store is None:
+            raise UsageError("the Replay is empty: add() a rollout before sample()")
+        return self._store.sample(count("n", n, least=0), self._draws, self._n_step, self._gamma)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all of it to one file, which replaces an older one only once it is whole."""
+        file.write(Path(path), self.__getstate__())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> "Replay":
+        """The buffer that `save` wrote. It goes on as that would have, with the same samples.
+
+        Python objects among the observations or actions need `allow_pickle`, which lets the file
+        run code.
+
+        Raises:
+            ValueError: The file is damaged, of another kind or version, or needs `allow_pickle`.
+        """
+
+        def restore(state: dict[str, Any]) -> "Replay":
+            replay = cls.__new__(cls)
+            replay.__setstate__(state)
+            return replay
+
+        return file.read(Path(path), allow_pickle, restore)
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = "capacity", "n_step", "gamma", "frame_stack"
+        return {
+            "settings": {name: getattr(self, f"_{name}") for name in names},
+            "draws": self._draws.state,
+            "store": self._store and self._store.state(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Replay.__init__(self, **state["settings"])
+        self._draws.state = state["draws"]
+        if stored := state["store"]:
+            self._store = self._new_store(stored["examples"], stored["reward_shape"])
+            self._store.restore(stored)
+
+    def __copy__(self) -> "Replay":
+        return copy.deepcopy(self)  # two buffers cannot share their frames
+
+    def _new_store(self, examples: dict[str, Tree], reward_shape: tuple[int, ...]) -> "_Store":
+        return _Store(self._capacity, self._frame_stack, reward_shape, **examples)
+
+
+class _Store:
+    def __init__(
+        self,
+        capacity: int,
+        frame_stack: FrameStack,
+        reward_shape: tuple[int, ...],
+        obs: Tree,
+        action: Tree,
+    ) -> None:
+        self.obs = Field("obs", obs, capacity, frame_stack)
+        self.action = Field("action", action, capacity, None)
+        self.ring = Ring(capacity, reward_shape)
+        self.columns = self.obs.columns + self.action.columns
+
+    def add(self, data: Rollout) -> None:
+        rows = len(data)
+        leaves = self.obs.accept(rows, data.obs, *_successors(data))
+        self.ring.add(data, leaves + self.action.accept(rows, data.action))
+
+    def sample(self, n: int, draws: Draws, n_step: int, gamma: float) -> Sample:
+        reward, discount, firsts, lasts = self.ring.sample(
+            n, draws, n_step, gamma, self.columns, self.obs.columns
+        )
+        first = iter(firsts)
+        obs, action = self.obs.nested(first), self.action.nested(first)
+        return Sample(obs, action, reward, self.obs.nested(iter(lasts)), discount)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "examples": {field.name: field.empty for field in (self.obs, self.action)},
+            "reward_shape": self.ring.reward_shape,
+            "ring": self.ring.state(),
+            "columns": tuple(column.state(len(self.ring)) for column in self.columns),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.ring.restore(state["ring"])
+        for column, stored in zip(self.columns, state["columns"], strict=True):
+            column.restore(len(self.ring), stored)
+
+
+def _successors(data: Rollout) -> tuple[Tree, Tree, np.ndarray]:
+    """`next_obs` as columns accept it, without building it."""
+    if "next_obs" in vars(data):  # it may have been edited
+        next_obs = tree.map_arrays(as_array, data.next_obs)
+        return next_obs, next_obs, np.arange(len(data))
+    successors = data.successors
+    return successors.obs, data.tails.obs, successor_places(successors.place, successors.tail)
+
+
+def _several(data: Any) -> Iterable[Any]:
+    if isinstance(data, Mapping) or not isinstance(data, Iterable):
+        raise _not_a_rollout(data)
+    return data
+
+
+def _not_a_rollout(found: Any) -> TypeError:
+    advice = "; with roles, keep a Replay for each" if isinstance(found, Mapping) else ""
+    return TypeError(f"expected a Rollout, found {type(found).__name__}{advice}")
+
+
+def _depths(frame_stack: Any) -> Any:
+    if isinstance(frame_stack, Mapping):
+        return {key: _depths(depth) for key, depth in frame_stack.items()}
+    return count("frame_stack", frame_stack)
