@@ -16,7 +16,7 @@ CYTHON := $(wildcard rollout/*.pyx rollout/*.pxd rollout/*/*.pyx rollout/*/*.pxd
 SOURCES := setup.py pyproject.toml $(CYTHON) $(wildcard rollout/*/*.h)
 STUBBED := $(subst /,.,$(basename $(filter %.pyx,$(CYTHON))))
 CORE_TESTS := tests/test_shm.py tests/codec tests/scheduler tests/pool/test_pool.py \
-	tests/collect/test_collector.py
+	tests/collect/test_collector.py tests/worker/test_generators.py
 # These import torch or the like, after which a pool takes far longer to start. So they run apart.
 LARGE_IMPORTS := tests/torch tests/docs/test_ppo.py tests/ray/test_noise.py \
 	tests/collect/test_policy_state.py \

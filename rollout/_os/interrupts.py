@@ -1,5 +1,6 @@
 """How Ctrl-C and SIGTERM reach the caller: held back while state is being changed."""
 
+import _signal  # `signal` converts to enums, which takes longer than a step of a quick env
 import signal
 import sys
 import threading
@@ -35,8 +36,8 @@ class Deferral:
     def __exit__(self, *_: object) -> None:
         try:
             for number, handler in self._handlers.items():
-                if signal.getsignal(number) == self._receive:  # else the policy has set its own
-                    signal.signal(number, handler)
+                if _signal.getsignal(number) == self._receive:  # else the policy has set its own
+                    _signal.signal(number, handler)
         finally:
             self.open = True
         self.check()
@@ -56,11 +57,11 @@ class Deferral:
             self.open = False
 
     def _take(self, number: int) -> None:
-        handler = signal.getsignal(number)
+        handler = _signal.getsignal(number)
         outer = getattr(handler, "__self__", None)
         if callable(handler) and (not isinstance(outer, Deferral) or outer.open):
             self._handlers[number] = handler
-            signal.signal(number, self._receive)
+            _signal.signal(number, self._receive)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
         if not self._held:

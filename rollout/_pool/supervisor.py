@@ -45,7 +45,7 @@ class Supervisor:
             self.scheduler.doorbell.close()
             raise
         if settings.inline:
-            self._selector.run_inline = self._run_inline
+            self.scheduler.run_inline = self._run_inline
         forks.owned.add(self.scheduler)
         keep_spares(True)
 

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, final
 
 from rollout._codec.layout import Layout
@@ -16,6 +17,7 @@ class Scheduler:
     attention: bool
     refusal: Exception | None
     unstarted: bool
+    run_inline: Callable[[], None] | None
     busy: bool
     delivered: Delivery | None
     @property

@@ -41,6 +41,7 @@ cdef class Scheduler:
     cdef public bint attention  # something needs the selector loop's Python side
     cdef public object refusal  # the error that every call raises from now on
     cdef public bint unstarted  # some envs were never reset
+    cdef public object run_inline  # does the workers' work, where there are no workers
     cdef list pending_steps  # in the order they were sent
     cdef list last  # the envs of the last batch
     cdef Outbox outbox
@@ -133,6 +134,10 @@ cdef class Scheduler:
             raise UsageError("nothing is in flight: send() actions or reset() before this recv()")
         self.sizer.ask(now)
         self.lock_step = lock_step
+        if self.run_inline is not None:
+            if self.missing() and not self.attention:
+                self.run_inline()
+            return not (self.missing() or self.attention)
         while self.missing():
             with nogil:
                 patient = not self.attention and poll_again(deadline, &self.rest_until)

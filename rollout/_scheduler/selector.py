@@ -13,7 +13,6 @@ from rollout._scheduler.scheduler import Scheduler
 
 class Selector:
     def __init__(self, scheduler: Scheduler) -> None:
-        self.run_inline: Callable[[], None] | None = None  # works instead of sleeping
         self._scheduler = scheduler
         self._poller = bell_poller(scheduler.doorbell.bell)
 
@@ -31,8 +30,8 @@ class Selector:
                 continue
             if not count:
                 return True
-            if self.run_inline is not None:
-                self.run_inline()
+            if scheduler.run_inline is not None:
+                scheduler.run_inline()
             elif (remaining := deadline - time.monotonic()) <= 0:
                 return False
             elif doorbell.arm(count):

@@ -2,16 +2,13 @@
 
 import math
 import os
-import random
-from typing import Any
-
-import numpy as np
 
 from rollout._os import dup
 from rollout._os.interrupts import Deferral
 from rollout._os.procfs import Usage, usage_of
 from rollout._protocol.messages import Functions, Plan
 from rollout._shm import Channel, Doorbell
+from rollout._worker.generators import Generators
 from rollout._worker.worker import Worker
 
 
@@ -27,15 +24,14 @@ class Inline:
         self._worker = Worker(self._channel, doorbell)
         self._plan: Plan | None = plan
         self._functions = functions
-        self._generators = _generators()
+        self._generators = Generators()
 
     def run(self) -> None:
         if self.ended:
             return
         with Deferral():
             # The envs get global generators of their own, as they would in a process.
-            callers = _generators()
-            _set_generators(self._generators)
+            self._generators.swap()
             try:
                 plan, self._plan = self._plan, None
                 failed = plan is not None and not self._worker.build(plan, self._functions)
@@ -43,8 +39,7 @@ class Inline:
                     self._worker.close_envs(math.inf)
                     self.ended = True
             finally:
-                self._generators = _generators()
-                _set_generators(callers)
+                self._generators.swap()
         interrupt, self._worker.interrupt = self._worker.interrupt, None
         if interrupt is not None:  # the env's failure is for the next call to tell
             raise interrupt
@@ -55,12 +50,3 @@ class Inline:
     def reap(self) -> tuple[int, str]:
         self._channel.close()
         return 0, ""
-
-
-def _generators() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state()
-
-
-def _set_generators(states: tuple[Any, Any]) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])

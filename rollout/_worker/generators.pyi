@@ -1,0 +1,5 @@
+from typing import final
+
+@final
+class Generators:
+    def swap(self) -> None: ...
