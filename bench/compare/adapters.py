@@ -9,7 +9,7 @@ from bench.compare.contenders.mushroom import grid_world
 from bench.compare.races import run_race
 from bench.compare.report import NOTHING, per_second, table
 from bench.compare.spec import CPUS, Contender, Workload
-from bench.compare.workloads import RLGYM_ADAPTER, RLGYM_LEARN, WORKLOADS
+from bench.compare.workloads.collecting import RLGYM_ADAPTER, RLGYM_LEARN, WORKLOADS
 
 SIZES = 1, 8, 64, 1024
 LIMIT, ADAPTER, ORIGINAL = "limit", "adapter", "original"

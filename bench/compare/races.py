@@ -1,10 +1,12 @@
 """Time rollout beside its peers and the limit: `python -m bench.compare [workload ...]`."""
 
+import ast
 import platform
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -17,8 +19,9 @@ from bench.compare.process import ContenderFailed, ContenderProcess
 from bench.compare.results import Entry, Race, Results
 from bench.compare.spec import CPUS, Contender, Workload
 from bench.compare.timer import Sample
-from bench.compare.workloads import WORKLOADS
+from bench.compare.workloads import collecting, gaps
 
+GROUPS = {"collecting": collecting.WORKLOADS, "gaps": gaps.WORKLOADS}
 PACKAGES = "numpy torch gymnasium stable-baselines3 pufferlib envpool rlgym-learn entity-gym"
 
 
@@ -77,11 +80,38 @@ def _check_names(kind: str, given: list[str], known: list[str]) -> None:
             sys.exit(f"Unknown {kind} {name!r}. Choose from: {', '.join(dict.fromkeys(known))}")
 
 
+def _choose(names: tuple[str, ...]) -> list[Workload]:
+    named = GROUPS | {each.name: [each] for group in GROUPS.values() for each in group}
+    _check_names("group or workload", list(names), list(named))
+    return list({each.name: each for name in names for each in named[name]}.values())
+
+
+def _variant(original: Contender, changes: str) -> Contender:
+    """A copy with other settings, given as `name=value,name=value`."""
+    settings: dict[str, object] = {}
+    for change in changes.split(","):
+        name, _, text = change.partition("=")
+        if not name.isidentifier() or not text:
+            sys.exit(f"--vary expects contender:name=value,name=value, and found {change!r}")
+        settings[name] = text
+        with suppress(ValueError, SyntaxError):  # What is no Python literal is text.
+            settings[name] = ast.literal_eval(text)
+    return replace(original.using(**settings), name=f"{original.name}:{changes}")
+
+
+def _lineup(workload: Workload, names: list[str], vary: tuple[str, ...]) -> list[Contender]:
+    contenders = [each for each in workload.contenders if each.name in names]
+    for name, _, changes in (text.partition(":") for text in dict.fromkeys(vary)):
+        contenders += [_variant(each, changes) for each in workload.contenders if each.name == name]
+    return contenders
+
+
 def main(
     *workloads: str,
     rounds: Annotated[int, Parameter(validator=Number(gt=0))] = 5,
     seconds: Annotated[float, Parameter(validator=Number(gt=0))] = 0.5,
     only: str | None = None,
+    vary: Annotated[tuple[str, ...], Parameter(negative=())] = (),
     json: Path | None = None,
 ) -> None:
     """Time rollout beside its peers and the limit. Exits with 1 if a contender failed.
@@ -89,27 +119,30 @@ def main(
     Parameters
     ----------
     workloads
-        Names from bench/compare/workloads.py; all of them by default.
+        Groups (collecting, gaps) or single workloads, from bench/compare/workloads.
+        The default is collecting.
     rounds
         Turns that each contender gets.
     seconds
         Length of a turn.
     only
         Contenders to run, with commas between: rollout,limit.
+    vary
+        Adds a copy of a contender with other settings, and may be repeated:
+        rollout:num_workers=1,ordered=True.
     json
         File to keep the results in, for bench.compare.chart and bench.compare.report.
     """
-    _check_names("workload", list(workloads), [each.name for each in WORKLOADS])
-    chosen = [each for each in WORKLOADS if each.name in workloads or not workloads]
+    chosen = _choose(workloads or ("collecting",))
     known = [contender.name for workload in chosen for contender in workload.contenders]
     names = only.split(",") if only else known
-    _check_names("contender", names, known)
+    _check_names("contender", names + [text.partition(":")[0] for text in vary], known)
 
     versions = {package: version(package) for package in PACKAGES.split()}
     results = Results(_machine(), versions, rounds, seconds)
     print(report.method(results), end="\n\n", flush=True)
     for workload in chosen:
-        if contenders := [each for each in workload.contenders if each.name in names]:
+        if contenders := _lineup(workload, names, vary):
             results.races.append(run_race(workload, contenders, rounds, seconds))
             print(report.contenders_table(results.races[-1]), end="\n\n", flush=True)
             if json:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from bench.compare.contenders import Counts, without_filler
@@ -27,6 +28,21 @@ def adapter(workload: Workload, **settings: Any) -> Counts:
 def batched(workload: Workload) -> Counts:
     """One NumPy-vectorised env in the caller's process."""
     return _step(workload, workload.make_env(workload.num_envs))
+
+
+def stored(workload: Workload, steps: int) -> Counts:
+    """A serial loop that keeps its rollout in arrays allocated once."""
+    with closing(SyncVectorEnv([workload.make_env] * workload.num_envs, copy=False)) as envs:
+        policy = workload.make_policy()
+        obs, _ = envs.reset(seed=0)
+        all_obs, actions = (np.empty((steps, *a.shape), a.dtype) for a in (obs, policy(obs)))
+        rewards = np.empty((steps, workload.num_envs))
+        terminated, truncated = np.empty((2, steps, workload.num_envs), bool)
+        while True:
+            for t in range(steps):
+                all_obs[t], actions[t] = obs, policy(obs)
+                obs, rewards[t], terminated[t], truncated[t], _ = envs.step(actions[t])
+            yield without_filler(terminated.ravel(), truncated.ravel())
 
 
 def _build_and_step(workload: Workload, build: Callable[..., VectorEnv], settings: dict) -> Counts:

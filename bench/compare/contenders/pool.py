@@ -19,14 +19,16 @@ def batched(workload: Workload, hosts: int = CPUS) -> Counts:
     return _step(workload, rollout.Pool(make_host, hosts, seed=0))
 
 
-def collector(workload: Workload) -> Counts:
-    with rollout.Pool(workload.make_env, workload.num_envs, seed=0) as pool:
+def collector(workload: Workload, steps: int | None = None, **settings: Any) -> Counts:
+    """By default, `steps` are as many as keep a rollout of a moderate size."""
+    with rollout.Pool(workload.make_env, workload.num_envs, seed=0, **settings) as pool:
         policy = workload.make_policy()
         collector = rollout.Collector(pool, lambda batch: policy(batch.obs))
         row_bytes = sum(leaf[0].nbytes for leaf in leaves(pool.recv().obs) if leaf.dtype != object)
-        steps = min(128, max(4, 2**27 // (row_bytes * workload.num_envs)))
+        steps = steps or min(128, max(4, 2**27 // (row_bytes * workload.num_envs)))
         while True:
-            yield len(collector.collect(steps=steps))
+            data = collector.collect(steps=steps)  # A learner holds the last one meanwhile.
+            yield len(data)
 
 
 def _step(workload: Workload, pool: rollout.Pool) -> Counts:

@@ -1,7 +1,4 @@
-"""The table of workloads: the envs, rollout's targets, and each contender with its settings.
-
-Peers' settings are the fastest that were found on two cores. rollout runs on its defaults.
-"""
+"""Stepping and collecting, through each interface."""
 
 from dataclasses import replace
 
@@ -9,9 +6,15 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from bench import envs, policies
 from bench.compare.spec import CPUS, Contender, Target, Workload
-
-LIMIT = Contender("limit", "limit:gymnasium", role="limit")
-ROLLOUT = Contender("rollout", "pool:plain", role="rollout")
+from bench.compare.workloads import (
+    BINARY,
+    GYM_ASYNC,
+    GYM_SYNC,
+    LIMIT,
+    ROLLOUT,
+    SB3_DUMMY,
+    SB3_SUBPROC,
+)
 
 # Its caller and workers all spin, so it is fastest with a core for each.
 PUFFER = Contender("pufferlib", "pufferlib:multiprocessing", {"workers": max(1, CPUS - 1)})
@@ -20,10 +23,6 @@ PUFFER_YIELDING = replace(
     PUFFER_CROWDED.using(yielding=True), name="pufferlib-yielding", role="reference"
 )
 PUFFER_SERIAL = Contender("pufferlib-serial", "pufferlib:serial")
-GYM_SYNC = Contender("gymnasium-sync", "gymnasium:serial", {"copy": False})
-GYM_ASYNC = Contender("gymnasium-async", "gymnasium:subprocess", {"copy": False})
-SB3_DUMMY = Contender("sb3-dummy", "sb3:serial")
-SB3_SUBPROC = Contender("sb3-subproc", "sb3:subprocess")
 # SB3's classes match Gymnasium's or trail them, so they run only where they come close to winning.
 PEERS = [PUFFER, PUFFER_SERIAL, GYM_SYNC, GYM_ASYNC]
 
@@ -37,7 +36,6 @@ RLGYM_LEARN = Contender(
 )
 RLGYM_ADAPTER = Contender("rollout-adapter", "rlgym_learn:adapter", role="rollout")
 
-BINARY = Discrete(2)
 CAR_CONTROLS = MultiDiscrete([envs.SQUAD_ACTIONS])
 
 
@@ -58,11 +56,15 @@ def batched(num_envs: int) -> Workload:
 
 
 def adapter(library: str, replaced: Contender, serial: Contender) -> Workload:
-    targets = [Target(10, replaced.name), Target(1.4, serial.name)]
     ours = replace(ROLLOUT, function=f"{library}:adapter")
     # What an env gets by default if it is not known to keep to itself.
     per_env = replace(ours.using(num_workers=64), name="rollout-per-env", role="reference")
     contenders = [LIMIT, ours, per_env, replaced, serial]
+    targets = [
+        Target(10, replaced.name),
+        Target(1.4, serial.name),
+        Target(5, replaced.name, per_env.name),
+    ]
     return Workload(f"{library}-adapter", envs.cartpole, 64, BINARY, targets, contenders)
 
 
