@@ -1,0 +1,5 @@
+"""A JAX function as a policy; see docs/jax.md. It runs where the policy does."""
+
+from rollout.jax.policy import Policy
+
+__all__ = ["Policy"]
