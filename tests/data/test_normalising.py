@@ -10,10 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import rollout
-from rollout import Misfit, Ragged, UsageError
-from rollout._data.map_obs import map_obs
-from rollout._data.normalizer import Normalizer
-from rollout._data.reward_scaler import RewardScaler
+from rollout import Misfit, Normalizer, Ragged, RewardScaler, UsageError
 from tests.support.agents import Churn
 from tests.support.envs import Counter, Echo, Noisy, zeros
 from tests.support.rollouts import assert_same, numbered
@@ -219,7 +216,7 @@ def test_map_obs_maps_each_observation_once_and_shares_nothing(rows):
         obs["x"] *= 2
         return obs["x"]
 
-    mapped = map_obs(data, double)
+    mapped = data.map_obs(double)
     assert sum(seen) == len(data) + np.count_nonzero(data.next_row < 0)
     assert_same(mapped.reward, data.reward)
     mapped.reward += 1
@@ -234,11 +231,11 @@ def test_map_obs_carries_edits_and_takes_ragged_and_large_observations():
     data = numbered(1, rows=50, width=4000)
     for edit in ("reward", "obs", "next_obs"):
         getattr(data, edit)[:] //= 2
-        mapped = map_obs(data, np.sqrt)
+        mapped = data.map_obs(np.sqrt)
         assert_same((mapped.obs, mapped.next_obs), (np.sqrt(data.obs), np.sqrt(data.next_obs)))
     data = nested_rollout()
-    mapped = map_obs(data, lambda obs: obs["units"])
+    mapped = data.map_obs(lambda obs: obs["units"])
     assert isinstance(mapped.obs, Ragged)
     assert_same(mapped.next_obs, data.next_obs["units"])
     with pytest.raises(Misfit, match="expected 27 rows"):
-        map_obs(data, lambda obs: obs["legal"][:1])
+        data.map_obs(lambda obs: obs["legal"][:1])

@@ -8,8 +8,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 import rollout
-from rollout._data.normalizer import Normalizer as ArrayNormalizer
-from rollout._data.reward_scaler import RewardScaler
 from rollout.torch import Policy, to_numpy, to_tensors
 from rollout.torch.normalizer import Normalizer
 from tests.data.test_normalising import NESTED, box, continuous_leaves, nested_rollout
@@ -20,7 +18,7 @@ pytestmark = pytest.mark.late
 
 
 def test_it_agrees_with_the_numpy_normaliser_and_no_mode_updates_it():
-    data, module, plain = nested_rollout(), Normalizer(NESTED), ArrayNormalizer(NESTED)
+    data, module, plain = nested_rollout(), Normalizer(NESTED), rollout.Normalizer(NESTED)
     module.update(to_tensors(data.obs))
     module.train()(to_tensors(data.obs))
     plain.update(data)
@@ -63,7 +61,7 @@ def test_both_agree_with_vec_normalize():
     peer = VecNormalize(DummyVecEnv([make] * 4), gamma=0.9)
     peer.seed(0)
     peer.reset()
-    normalizer, scaler = Normalizer(peer.observation_space), RewardScaler(0.9)
+    normalizer, scaler = Normalizer(peer.observation_space), rollout.RewardScaler(0.9)
     with rollout.Pool(make, 4, num_workers=0) as pool:
         pool.reset(seed=[0, 1, 2, 3])
         collector = rollout.Collector(pool, zeros)
