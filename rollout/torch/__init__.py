@@ -1,5 +1,15 @@
 """An `nn.Module` as a policy; see docs/torch.md. It runs where the policy does."""
 
-from rollout.torch.policy import Policy, to_numpy, to_tensors
+from rollout.torch.errors import CompileError
+from rollout.torch.normalizer import Normalizer
+from rollout.torch.policy import Policy, export
+from rollout.torch.tensors import to_numpy, to_tensors
 
-__all__ = ["Policy", "to_numpy", "to_tensors"]
+__all__ = [
+    "CompileError",
+    "Normalizer",
+    "Policy",
+    "export",
+    "to_numpy",
+    "to_tensors",
+]

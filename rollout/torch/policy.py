@@ -1,23 +1,31 @@
-"""Calls a module on a batch, and converts between arrays and tensors."""
+"""Calls a module on a batch."""
 
+import os
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from rollout._codec.portable import PortableState
-from rollout._collect.policy_runner import Act
 from rollout._data.batch import Batch, InfoKeys, key_defaults
-from rollout._data.snapshots import mapping_maker
 from rollout._pool.arguments import count
-from rollout._tree import Ragged, Tree
+from rollout._tree import Tree
+from rollout.torch import keyed_modules
 from rollout.torch.modes import EvalMode
+from rollout.torch.tensors import copied_to_numpy, to_host, to_tensors
 
-_CPU = torch.device("cpu")
+if TYPE_CHECKING:
+    from rollout.torch.compiled import Compiled
+
+T = TypeVar("T")
+# By what it is: "obs", and where there is any, "state", "infos", "first" and "interaction".
+Inputs = dict[str, Tree]
+
 _NO_WEIGHT = torch.empty(0)
 
 
@@ -26,7 +34,8 @@ class Policy:
 
     The module returns actions or an `Act`. Once it has returned a state, it gets that back as the
     keyword `state`. Inputs follow the device and floating dtype of its parameters. Other threads
-    see no change of mode, so they may train the module meanwhile.
+    see no change of mode, so they may train the module meanwhile. A `TensorDictModule` is called as
+    TorchRL's collectors call it.
 
     Args:
         module: It is not copied, so the policy always has its current weights.
@@ -34,6 +43,8 @@ class Policy:
         info_keys: Keys of each row's info to pass as keywords, or a dict from keys to defaults.
         threads: Torch's CPU threads during a call. More than one compete with the workers.
         eval_mode: With False, dropout and the like are left in the mode they are in.
+        compile: Run the module on ONNX Runtime, with the same meaning. It must be on the CPU.
+            A call raises `CompileError` if the module does what a graph cannot.
     """
 
     def __init__(
@@ -44,6 +55,7 @@ class Policy:
         info_keys: InfoKeys = (),
         threads: int = 1,
         eval_mode: bool = True,
+        compile: bool = False,
     ) -> None:
         if not isinstance(module, nn.Module):
             raise TypeError(f"expected an nn.Module, found {module!r}")
@@ -54,45 +66,75 @@ class Policy:
         self._threads = count("threads", threads)
         self._info_keys = key_defaults(info_keys)
         self._eval_mode = eval_mode
+        self._compile = compile
+        self._compiled: Compiled | None = None
+        self._info_rows: dict[str, np.ndarray] = {}  # of the last call, for `export`
+        if compile:
+            from rollout.torch.compiled import check_module  # the extra may be missing
+
+            check_module(module)
 
     def __call__(self, batch: Batch) -> Any:
-        threads = torch.get_num_threads()
-        try:
-            if threads != self._threads:
-                torch.set_num_threads(self._threads)
-            with EvalMode() if self._eval_mode else nullcontext(), torch.inference_mode():
-                return self._act(batch)
-        finally:
-            if threads != self._threads:
-                torch.set_num_threads(threads)
+        inputs = self._inputs(batch)
+        if not self._compile:
+            return self._eager(inputs)
+        if self._compiled is None or self._compiled.module is not self.module:
+            from rollout.torch.compiled import Compiled
+
+            self._compiled = Compiled(self)
+        return self._compiled(inputs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return PortableState(vars(self))
+        return PortableState(vars(self), _compiled=None)
 
     def get_weights(self) -> dict[str, Any]:
         """A copy of the module's state dict as arrays, which load on a machine without a GPU."""
-        return _map(np.copy, np.ndarray, to_numpy(self.module.state_dict()), False)
+        return copied_to_numpy(self.module.state_dict())
 
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Load what `get_weights` returned, or a state dict. Torch raises if it does not fit."""
         self.module.load_state_dict(to_tensors(weights))
 
-    def _act(self, batch: Batch) -> Any:
+    def _inputs(self, batch: Batch) -> Inputs:
+        inputs = {"obs": batch.obs}
+        if self._info_keys:
+            columns = {key: batch.infos.column(key, or_) for key, or_ in self._info_keys.items()}
+            inputs["infos"] = self._info_rows = columns
+        if batch.state is not None:
+            inputs["state"] = batch.state
+        if keyed_modules.is_keyed(self.module):
+            inputs |= keyed_modules.context(self.module, lambda: batch.first)
+        return inputs
+
+    def _eager(self, inputs: Inputs) -> Any:
+        return self._in_modes(lambda: to_host(self._forward(self._tensors(inputs))))
+
+    def _in_modes(self, function: Callable[[], T]) -> T:
+        threads = torch.get_num_threads()
+        try:
+            if threads != self._threads:
+                torch.set_num_threads(self._threads)
+            with EvalMode() if self._eval_mode else nullcontext(), torch.inference_mode():
+                return function()
+        finally:
+            if threads != self._threads:
+                torch.set_num_threads(threads)
+
+    def _tensors(self, inputs: Inputs) -> Inputs:
         device, dtype = _placement(self.module)
-        keywords = {}
-        for key, default in self._info_keys.items():
-            keywords[key] = to_tensors(batch.infos.column(key, default), device, dtype)
-        if batch.state is not None:  # in the dtype that it was returned in, if NumPy has that
-            widened = dtype if dtype is torch.bfloat16 else None
-            keywords["state"] = to_tensors(batch.state, device, widened)
-        result = getattr(self.module, self._method)(
-            to_tensors(batch.obs, device, dtype), **keywords
-        )
-        if isinstance(result, Act):
-            state = None if result.state is None else _to_host(result.state, True)
-            action, extras = to_numpy((result.action, result.extras))
-            return Act(action, extras, state)
-        return to_numpy(result)
+        # A state comes back in the dtype that it was returned in, if NumPy has that.
+        widened = dtype if dtype is torch.bfloat16 else None
+        return {
+            name: to_tensors(part, device, widened if name == "state" else dtype)
+            for name, part in inputs.items()
+        }
+
+    def _forward(self, inputs: Inputs) -> Any:
+        method = getattr(self.module, self._method)
+        if "interaction" in inputs:
+            return keyed_modules.call(self.module, method, inputs)
+        state = {"state": inputs["state"]} if "state" in inputs else {}
+        return method(inputs["obs"], **inputs.get("infos", {}), **state)
 
 
 def _placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
@@ -117,81 +159,26 @@ def _first_float(module: Any, table: str) -> torch.Tensor | None:
     return None
 
 
-def to_tensors(
-    tree: Tree, device: torch.device | str = _CPU, dtype: torch.dtype | None = None
-) -> Tree:
-    """The same nesting with tensors on `device`, floating ones as `dtype` if that is given.
+def export(
+    policy: Policy | nn.Module,
+    path: str | os.PathLike[str],
+    observation_space: spaces.Space[Any],
+    *,
+    infos: Mapping[str, Any] | None = None,
+) -> None:
+    """Write the policy, with its present weights and attributes, for `rollout.onnx.Policy`.
 
-    On the CPU they share the arrays' memory where they can. Text and objects stay arrays.
+    Args:
+        policy: Compiled or not. A module stands for `Policy(module)`.
+        observation_space: That of one observation; with roles, that of the policy's role.
+        infos: One row's value for each of the `info_keys`, if the policy has not yet acted.
+
+    Raises:
+        CompileError: The module does something that a graph cannot. No file is written.
     """
-    target = device if isinstance(device, torch.device) else torch.device(device)
+    from rollout.torch.exporting import write
 
-    def convert(array: np.ndarray) -> Any:
-        if array.dtype.kind not in "biufc":
-            return array
-        flags = array.flags
-        if not (flags.writeable and flags.c_contiguous) or min(array.strides, default=0) < 0:
-            array = array.copy()  # torch has neither read-only tensors nor negative strides
-        tensor = torch.from_numpy(array)
-        if dtype is not None and tensor.dtype is not dtype and tensor.is_floating_point():
-            tensor = tensor.to(dtype)
-        if target == _CPU:
-            return tensor
-        # CUDA has read unpinned memory by the time that this returns, so the array may change.
-        return tensor.to(target, non_blocking=target.type == "cuda")
-
-    return _map(convert, np.ndarray, tree, True)
-
-
-def to_numpy(tree: Tree) -> Tree:
-    """The same nesting with arrays, which share the memory of CPU tensors where they can.
-
-    A TensorDict cannot hold arrays, so it becomes a dict.
-    """
-    return _to_host(tree, False)
-
-
-def _to_host(tree: Tree, keep_tensor_dicts: bool) -> Tree:
-    copying: set[torch.device] = set()
-
-    def convert(tensor: torch.Tensor) -> np.ndarray:
-        if tensor.dtype is torch.bfloat16:  # NumPy has none
-            tensor = tensor.float()
-        if tensor.is_cuda:
-            copying.add(tensor.device)
-            # Whatever reads values must come before the copy, which fills the array only later.
-            tensor = tensor.detach().resolve_conj().resolve_neg().to(_CPU, non_blocking=True)
-        return tensor.numpy(force=True)
-
-    arrays = _map(convert, torch.Tensor, tree, keep_tensor_dicts)
-    for device in copying:
-        torch.cuda.current_stream(device).synchronize()
-    return arrays
-
-
-def _map(convert: Callable[[Any], Any], kind: type, tree: Tree, keep_tensor_dicts: bool) -> Tree:
-    """Convert each leaf of this kind, in containers of the same types."""
-    if isinstance(tree, kind):
-        return convert(tree)
-
-    def visit(part: Tree) -> Tree:
-        return _map(convert, kind, part, keep_tensor_dicts)
-
-    if isinstance(tree, tuple | list):
-        return getattr(type(tree), "_make", type(tree))([visit(part) for part in tree])
-    if isinstance(tree, Ragged):
-        return Ragged(visit(tree.values), visit(tree.offsets))
-    if tree is None or not isinstance(tree, dict | Mapping):
-        return tree
-    is_tensor_dict = hasattr(tree, "batch_dims")
-    if is_tensor_dict and keep_tensor_dicts:
-
-        def through_array(tensor: torch.Tensor) -> torch.Tensor:
-            return torch.as_tensor(convert(tensor if kind is torch.Tensor else to_numpy(tensor)))
-
-        return tree.apply(through_array, device=None)  # type: ignore[attr-defined]
-    parts = {key: visit(part) for key, part in tree.items()}
-    if type(tree) is not dict and not is_tensor_dict:
-        with suppress(TypeError):  # it cannot be built from its items
-            return mapping_maker(tree)(parts)
-    return parts
+    if not isinstance(observation_space, spaces.Space):
+        raise TypeError(f"expected the Gymnasium space of one role, found {observation_space!r}")
+    policy = policy if isinstance(policy, Policy) else Policy(policy)
+    write(policy, path, observation_space, infos or {})
