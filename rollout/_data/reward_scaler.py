@@ -81,7 +81,7 @@ class RewardScaler:
             ids = zip(*slots, strict=True), data.life[rows].tolist(), data.step[rows].tolist()
             return rows, zip(*ids, strict=True)
 
-        returns = np.array(rewards, np.float64, order="F")
+        returns = np.array(rewards, np.float64, order="C")
         rows, heads = lives((previous < 0) & (data.step > 0))
         continued = {}
         for row, (slot, life, step) in zip(rows.tolist(), heads, strict=True):
@@ -90,8 +90,8 @@ class RewardScaler:
         if continued:
             places, carried = zip(*continued.values(), strict=True)
             returns[list(places)] += self.gamma * np.array(carried)
-        for column in returns.reshape(len(data), -1).T:
-            accumulate(column, previous, self.gamma)
+        decays = np.full(len(data), self.gamma, np.float64)
+        accumulate(returns.reshape(len(data), -1), previous, decays)
         self._moments = moments.including(returns, "the discounted return")
 
         for slot in continued:
