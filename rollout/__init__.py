@@ -20,10 +20,11 @@ if TYPE_CHECKING:
     from rollout._codec.codecs import register_codec
     from rollout._collect.collector import Collector
     from rollout._collect.policy_runner import Act
-    from rollout._data.advantages import gae
+    from rollout._data.advantages import gae, vtrace
     from rollout._data.batch import Batch
     from rollout._data.episodes import Episodes
     from rollout._data.normalizer import Normalizer
+    from rollout._data.replay.buffer import Replay
     from rollout._data.reward_scaler import RewardScaler
     from rollout._data.transitions import Rollout, concat
     from rollout._pool.pool import Pool
@@ -45,6 +46,7 @@ __all__ = [
     "Normalizer",
     "Pool",
     "Ragged",
+    "Replay",
     "RestartWarning",
     "RewardScaler",
     "Rollout",
@@ -58,6 +60,7 @@ __all__ = [
     "load",
     "register_codec",
     "run",
+    "vtrace",
 ]
 
 # Imported on first use, so that a worker loads only what it needs to step envs.
@@ -70,6 +73,7 @@ _MODULES = {
     "Normalizer": "_data.normalizer",
     "Pool": "_pool.pool",
     "Ragged": "_tree",
+    "Replay": "_data.replay.buffer",
     "RewardScaler": "_data.reward_scaler",
     "Rollout": "_data.transitions",
     "concat": "_data.transitions",
@@ -77,6 +81,7 @@ _MODULES = {
     "load": "dataset",
     "register_codec": "_codec.codecs",
     "run": "runs.runner",
+    "vtrace": "_data.advantages",
 }
 
 

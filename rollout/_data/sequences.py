@@ -1,6 +1,6 @@
 """A rollout's lives cut into sequences of one length, for recurrent learners."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,15 +10,17 @@ from rollout._data.counts import count
 from rollout._data.links import cut_sequences
 from rollout._data.snapshots import restored
 from rollout._data.table import lazy
-from rollout._data.transitions import Rollout
 from rollout._tree import Ragged, Tree
 from rollout.errors import UsageError
+
+if TYPE_CHECKING:
+    from rollout._data.transitions import Rollout
 
 #: The key in `extras` of the states that the policy was given: a `Ragged` of one or none per row.
 STATE_KEY = "policy_state"
 
 
-def sequences(data: Rollout, length: int, burn_in: int = 0) -> "Sequences":
+def sequences(data: "Rollout", length: int, burn_in: int = 0) -> "Sequences":
     """Each row is in one sequence of up to `length` rows of its life, after `burn_in` others."""
     length, burn_in = count("length", length), count("burn_in", burn_in, least=0)
     kept = _kept_states(data)
@@ -39,7 +41,7 @@ class Sequences:
         first_rows: The first row of each sequence, with its burn-in.
     """
 
-    def __init__(self, data: Rollout, rows: np.ndarray, first_rows: np.ndarray, burn_in: int):
+    def __init__(self, data: "Rollout", rows: np.ndarray, first_rows: np.ndarray, burn_in: int):
         self._data = data
         self.rows = rows
         self.first_rows = first_rows
@@ -119,6 +121,6 @@ class Sequences:
         return tree.detached(tree.map_leaves(gather, column))
 
 
-def _kept_states(data: Rollout) -> Ragged | None:
+def _kept_states(data: "Rollout") -> Ragged | None:
     kept = data.extras.get(STATE_KEY)
     return kept if isinstance(kept, Ragged) else None

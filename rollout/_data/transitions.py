@@ -13,6 +13,7 @@ from rollout._data.batch import Batch
 from rollout._data.episodes import Episodes
 from rollout._data.map_obs import map_obs
 from rollout._data.next_obs import Successors
+from rollout._data.sequences import Sequences, sequences
 from rollout._data.snapshots import Containers
 from rollout._data.table import lazy
 from rollout._data.tails import Bootstrap, Tails, latest_state
@@ -137,6 +138,10 @@ class Rollout:
         if "next_obs" in vars(self):  # it may have been edited
             selected.next_obs = tree.select(self.next_obs, rows)
         return selected
+
+    def sequences(self, length: int, burn_in: int = 0) -> Sequences:
+        """Each row in one sequence of up to `length` rows of its life, after `burn_in` others."""
+        return sequences(self, length, burn_in)
 
     def map_obs(self, function: Callable[[Any], Any]) -> "Rollout":
         """A rollout whose `obs`, `next_obs` and `bootstrap.obs` all went through `function`."""

@@ -3,6 +3,7 @@
 from rollout.torch.errors import CompileError
 from rollout.torch.normalizer import Normalizer
 from rollout.torch.policy import Policy, export
+from rollout.torch.tensordicts import to_tensordict
 from rollout.torch.tensors import to_numpy, to_tensors
 
 __all__ = [
@@ -11,5 +12,6 @@ __all__ = [
     "Policy",
     "export",
     "to_numpy",
+    "to_tensordict",
     "to_tensors",
 ]
