@@ -7,6 +7,7 @@ from typing import Any, Generic, overload
 
 from rollout._collect.evaluation import Evaluation, reset_after_evaluation
 from rollout._collect.policy_runner import Policy, PolicyRunner
+from rollout._collect.thread_pools import ThreadLimit
 from rollout._data.batch import Batch, InfoKeys, key_defaults
 from rollout._data.episodes import Episodes
 from rollout._data.transitions import Rollout
@@ -77,6 +78,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
             roles = [role for role in self._policies if role is not None]
             raise ValueError(f"expected record to name some of the roles {roles}, found {record}")
         self._info_keys = key_defaults(info_keys)
+        self._threads = ThreadLimit.beside(pool)
         self._runners: list[PolicyRunner] = []  # by the number of the role
         self._recording = False  # a call is unfinished
         self._expected_steps = 0
@@ -217,7 +219,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
     @contextmanager
     def _exclusive(self) -> Iterator[Deferral]:
         """Exclusive use of the pool, with Ctrl-C deferred."""
-        with Deferral() as deferral, self._core.exclusive():
+        with Deferral() as deferral, self._core.exclusive(), self._threads:
             try:
                 yield deferral
             except CorruptRecord:
@@ -262,6 +264,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
             if self._recording and runner.recorder is None and self._records(runner.role):
                 runner.record(self._info_keys, rows, self._expected_steps)
             act = runner.decide(policy, batch, deferral)
+            self._threads.count(rows)
             checked[number] = act.action, rows
             decided.append((runner, batch, act))
         if decided:
