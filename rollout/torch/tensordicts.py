@@ -11,7 +11,7 @@ from rollout._codec.fit import describe
 from rollout._data.transitions import Rollout
 from rollout._tree import Ragged, Tree
 from rollout.errors import Misfit
-from rollout.torch.policy import to_tensors
+from rollout.torch.tensors import to_tensors
 
 if TYPE_CHECKING:
     from tensordict import TensorDict

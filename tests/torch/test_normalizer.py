@@ -8,8 +8,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 import rollout
-from rollout.torch import Policy, to_numpy, to_tensors
-from rollout.torch.normalizer import Normalizer
+import rollout.onnx
+from rollout.torch import Normalizer, Policy, export, to_numpy, to_tensors
 from tests.data.test_normalising import NESTED, box, continuous_leaves, nested_rollout
 from tests.support.envs import zeros
 from tests.support.rollouts import assert_same
@@ -73,3 +73,17 @@ def test_both_agree_with_vec_normalize():
             np.testing.assert_allclose(scaler(data)[-4:], rewards[-1], rtol=1e-4)
     normalizer.update(peer.get_original_obs())
     np.testing.assert_allclose(normalizer(data.obs), peer.normalize_obs(data.obs), atol=1e-3)
+
+
+def test_compiled_and_exported_policies_have_the_present_statistics(tmp_path):
+    with rollout.Pool("Pendulum-v1", 2, num_workers=0, seed=0) as pool:
+        network = nn.Sequential(Normalizer(pool.observation_space), nn.Linear(3, 1))
+        compiled = Policy(network, compile=True)
+        for exported in (False, False, True):
+            if exported:
+                export(compiled, tmp_path / "agent.onnx", pool.observation_space)
+            policy = rollout.onnx.Policy(tmp_path / "agent.onnx") if exported else compiled
+            data = rollout.Collector(pool, policy).collect(steps=9)
+            expected = network(to_tensors(data.obs)).detach()
+            np.testing.assert_allclose(data.action, expected, atol=1e-5)
+            network[0].update(data)
