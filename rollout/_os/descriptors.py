@@ -21,6 +21,7 @@ def let_go(keep: set[int]) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # so a worker has room for its own
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + _HEADROOM, hard), hard))
     found = procfs.descriptors()
+    _reopened.clear()  # in a worker that has a pool, the numbers may name other files by now
     useless = os.open(os.devnull, os.O_PATH)
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(None)  # or looking at a socket would make it non-blocking, for all

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 import warnings
+from array import array
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from rollout._os import forking, procfs, reaper, signals
 from rollout._os.environment import for_workers
 
 PATIENCE_SECONDS = 60.0
+_ENDED = "the process that forks them has ended"
 _MOST_DESCRIPTORS = 16
 _CLEAN_BYTES = 32 << 20  # about what a clean interpreter takes, with NumPy and Gymnasium
 
@@ -53,16 +55,17 @@ class ForkServer:
 
     def wait_until_ready(self) -> None:
         if not self._socket.recv(1):
-            raise ConnectionError("the process that forks them has ended")
+            raise ConnectionError(_ENDED)
         if self._forked:
             self.inherited_bytes = max(0, procfs.anonymous_bytes(self._pid) - _CLEAN_BYTES)
 
     def request(self, descriptors: list[int]) -> None:
         """Ask for a worker. The first descriptor is the socket of its reaper."""
-        try:
-            self._socket.sendmsg([b"?"], _rights(descriptors), socket.MSG_NOSIGNAL)
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors)
+        try:  # not with socket.send_fds, which ignores its flags
+            self._socket.sendmsg([b"?"], [rights], socket.MSG_NOSIGNAL)
         except ConnectionError:
-            raise ConnectionError("the process that forks them has ended") from None
+            raise ConnectionError(_ENDED) from None
 
     def close(self) -> None:
         with self._socket:
@@ -115,15 +118,8 @@ def _next_request(caller: int, requests: socket.socket) -> list[int]:
     return []
 
 
-def _rights(descriptors: list[int]) -> list[tuple[int, int, bytes]]:
-    # socket.send_fds ignores its flags.
-    numbers = b"".join(each.to_bytes(4, sys.byteorder) for each in descriptors)
-    return [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers)]
-
-
 def _fork(descriptor: int, main: str, given: Any) -> int:
-    caller = os.getpid()
-    return forking.fork(partial(serve, caller, descriptor, main, given), keep=descriptor)
+    return forking.fork(partial(serve, os.getpid(), descriptor, main, given), keep=descriptor)
 
 
 def _spawn(descriptor: int, main: str, pickles: int) -> int:

@@ -5,9 +5,8 @@ processes, thread pools, pipes and connections, and what the caller has yet to w
 """
 
 import atexit
-import gc
+import contextlib
 import importlib
-import multiprocessing.connection
 import multiprocessing.util
 import os
 import signal
@@ -17,25 +16,26 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable
-from itertools import compress
+from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from rollout._os import descriptors, environment, open_files
+from rollout._os import descriptors, environment, heap, open_files
 from rollout._os.system import flush_c_streams, unbuffer_c_stdout
 
 _OMP_PAUSE_SOFT = 1
 _LOCK_SECONDS = 0.25
 _callers_finalizers: list[Any] = []  # dropping them could run a __del__
+_open = heap.Finder(open_files.File, Connection)
 
 
 def fork(main: Callable[[], None], keep: int) -> int:
     """The id of a copy that runs `main`, with the descriptor `keep` as it is."""
-    files, ends = _instances(open_files.File, multiprocessing.connection.Connection)
-    writers = open_files.plain_writers(files)
-    shared = {keep, *(end.fileno() for end in ends if not end.closed)}
+    found = _open.instances()
+    writers = open_files.plain_writers(found)
+    shared = {end.fileno() for end in found if isinstance(end, Connection) and not end.closed}
     threaded = threading.active_count() > 1
     open_files.flush(writers)
     flush_c_streams()
@@ -52,7 +52,7 @@ def fork(main: Callable[[], None], keep: int) -> int:
         _forget_duties()
         _hide_unguarded_script()
         open_files.inherit(writers)
-        descriptors.let_go(shared | _streams_and_trackers())
+        descriptors.let_go({keep} | shared | _streams_and_trackers())
         _become_like_a_clean_interpreter(pools)
         main()
         os._exit(0)
@@ -60,15 +60,6 @@ def fork(main: Callable[[], None], keep: int) -> int:
         traceback.print_exc()
     finally:
         os._exit(1)  # never back into the script
-
-
-def _instances(*bases: type) -> list[list[Any]]:
-    """All those of each base. By exact type, since `isinstance` would wake lazy proxies."""
-    objects = gc.get_objects()
-    kinds = list(map(type, objects))
-    base_of = {k: base for k in set(kinds) for base in bases if type.__subclasscheck__(base, k)}
-    found = list(compress(objects, map(base_of.__contains__, kinds)))
-    return [[each for each in found if base_of[type(each)] is base] for base in bases]
 
 
 def _end_openmp_threads(pools: ThreadpoolController) -> None:
@@ -130,10 +121,13 @@ def enter_worker() -> None:
 
 
 def _streams_and_trackers() -> set[int]:
-    kept = {open_files.descriptor_of(sys.stdout), open_files.descriptor_of(sys.stderr)}
+    kept = {0, 1, 2}
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # it has no descriptor
+            kept.add(stream.fileno())
     if module := sys.modules.get("multiprocessing.resource_tracker"):
         kept.add(module._resource_tracker._fd)  # a second one would unlink the script's memory
-    return {0, 1, 2, *filter(None, kept)}
+    return kept
 
 
 def _become_like_a_clean_interpreter(pools: ThreadpoolController) -> None:

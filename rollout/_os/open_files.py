@@ -1,11 +1,12 @@
 """Python's open files, whose buffers a fork would double and a worker's end would lose."""
 
 import contextlib
-import gc
 import io
 import sys
 from collections.abc import Iterable
 from typing import Any
+
+from rollout._os import heap
 
 File: type = io.IOBase.__base__  # type: ignore[assignment]  # the real base, not the ABC
 _BUFFERED = io.BufferedWriter, io.BufferedRandom
@@ -33,7 +34,7 @@ def inherit(writers: list[Any]) -> None:
 
 def opened_here() -> list[Any]:
     """Those of a worker's own, outermost first. What it has inherited is frozen, and not seen."""
-    files = [each for each in gc.get_objects() if issubclass(type(each), File)]
+    files = heap.instances(File)
     streams = [sys.stdin, sys.stdout, sys.stderr]
     streams += [getattr(stream, "buffer", None) for stream in streams]
     kept = set(map(id, streams))
@@ -56,10 +57,3 @@ def close(files: Iterable[Any]) -> None:
 
 def flush_inherited() -> None:
     flush([*_inherited, sys.stdout, sys.stderr])
-
-
-def descriptor_of(stream: Any) -> int | None:
-    try:
-        return stream.fileno()
-    except (AttributeError, OSError, ValueError):
-        return None

@@ -98,6 +98,42 @@ def test_the_callers_exit_handlers_and_buffers_stay_its_own(tmp_path):
     assert output_of(source, tmp_path) == "header env env  b'mine' True\nTrue\nexit handler\n"
 
 
+def test_files_and_queues_from_before_a_freeze_work_and_later_cycles_are_still_freed(tmp_path):
+    source = """
+        import gc, multiprocessing, sys, weakref, rollout
+        from tests.support.faults import Tracer
+        for _ in range(2):
+            log, queue = open(sys.argv[1], "w"), multiprocessing.SimpleQueue()
+            gc.freeze()
+            cycle = Tracer()
+            cycle.itself, alive = cycle, weakref.ref(cycle)
+            def make():
+                log.write("env "), queue.put("built")
+                return Tracer()
+            for _ in range(2):
+                log.write("mine ")
+                rollout.Pool(make, 1, start_method="fork").close()
+            del cycle
+            log.close(), gc.collect()
+            print(open(sys.argv[1]).read(), queue.get(), alive(), gc.get_freeze_count() > 9999)
+    """
+    assert output_of(source, tmp_path / "log") == "mine env mine env  built None True\n" * 2
+
+
+def test_a_pool_in_a_worker_shares_a_written_file_that_took_the_number_of_a_read_one(tmp_path):
+    def write_in_turns(_):
+        with (tmp_path / "log").open("wb", buffering=0) as log:
+            os.dup2(log.fileno(), number)
+        forked(lambda: os.write(number, b"inner ") and Tracer(), 1).close()
+        os.write(number, b"outer")
+
+    with open(__file__) as read:
+        number = read.fileno()
+        with forked(Tracer, 1) as pool:
+            pool.apply(write_in_turns)
+    assert (tmp_path / "log").read_text() == "inner outer"
+
+
 def test_a_thread_that_is_printing_does_not_block_the_workers_prints():
     source = """
         import os, sys, threading, rollout
