@@ -17,6 +17,9 @@ from tests.support.namespaces import with_own_dev_shm
 # A shell starts background jobs with SIGINT ignored, and many tests press Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The idle threads of these libraries spin, OpenBLAS's for 0.1 s after every import and every fork.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -56,6 +59,15 @@ def pytest_collection_finish():
     """Or every pool's fork, and every full collection of garbage, would walk all imports."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    modules = len(sys.modules)
+    result = yield
+    if len(sys.modules) > modules + 100:  # the test has imported a large library
+        pytest_collection_finish()
+    return result
 
 
 def held():

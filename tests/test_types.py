@@ -104,7 +104,7 @@ follow_imports_for_stubs = True
 def test_mypy_knows_results_and_refuses_misspellings(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     (tmp_path / "mypy.ini").write_text(CONFIG)
-    options = "--config-file", tmp_path / "mypy.ini", "--cache-dir", tmp_path / "cache"
+    options = "--config-file", tmp_path / "mypy.ini", "--cache-dir", ".mypy_cache/test_types"
     checked = subprocess.run(
         [sys.executable, "-m", "mypy", *options, tmp_path / "program.py"],
         cwd=Path(rollout.__file__).parents[1],

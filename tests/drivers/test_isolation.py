@@ -53,7 +53,7 @@ def test_a_drop_in_shares_workers_only_among_checked_envs(drop_in, factory, toge
 
 
 @pytest.mark.late
-def test_the_other_ways_to_a_drop_in():
+def test_the_other_ways_to_a_drop_in(monkeypatch):
     from mushroom_rl.environments import InvertedPendulum
     from stable_baselines3.common.env_util import make_vec_env
 
@@ -61,8 +61,10 @@ def test_the_other_ways_to_a_drop_in():
     from rollout.adapters.sb3 import VecEnv
 
     assert processes(VectorEnv([Tracer] * 4, num_workers=2)) == [2] * 4
-    assert processes(MultiprocessEnvironment(InvertedPendulum, n_envs=3)) == [1] * 3
-    assert processes(make_vec_env("CartPole-v1", ENVS, vec_env_cls=VecEnv)) == [3] * ENVS
+    # With one CPU it takes the fewest workers to tell, and each that is spawned imports torch.
+    monkeypatch.setattr("rollout._pool.pool.usable_cpus", lambda: 1)
+    assert processes(MultiprocessEnvironment(InvertedPendulum, n_envs=2)) == [1] * 2
+    assert processes(make_vec_env("CartPole-v1", 3, vec_env_cls=VecEnv)) == [3] * 3
 
 
 def test_an_unchecked_env_among_checked_ones_is_alone_and_keeps_its_place():

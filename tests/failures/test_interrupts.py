@@ -29,8 +29,6 @@ from tests.support.helpers import (
     two_workers,
 )
 
-pytestmark = pytest.mark.usefixtures("start_method")
-
 # These tests need SIGALRM for themselves.
 pytestmark = pytest.mark.timeout(180, method="thread")
 
@@ -145,6 +143,7 @@ def test_restarts_go_through_under_a_hail_of_interrupts(moment):
     assert finished[0].truncated.nonzero()[0].tolist() == [6, 13]
 
 
+@pytest.mark.usefixtures("start_method")
 def test_interrupted_adding_and_removing_leave_the_books_straight():
     with rollout.Pool(Tracer, 1) as pool:
         audit = Audit()
@@ -173,6 +172,7 @@ def test_an_interrupted_close_can_be_finished(seconds):
 
 @pytest.mark.parametrize("num_workers", [2, usable_cpus() + 1])
 @pytest.mark.parametrize("seconds", [1e-3, 1e-2, 0.1, 0.5])
+@pytest.mark.usefixtures("start_method")
 def test_an_interrupted_start_leaves_nothing(seconds, num_workers):
     pool = rollout.Pool.__new__(rollout.Pool)
     factory = partial(Tracer, Fault(faults.hang_in_python, "build"))
@@ -182,6 +182,7 @@ def test_an_interrupted_start_leaves_nothing(seconds, num_workers):
 
 
 @pytest.mark.parametrize("call", ["pool.recv()", "collector.collect(steps=1)"])
+@pytest.mark.usefixtures("start_method")
 def test_ctrl_c_in_a_terminal_reaches_only_the_parent_and_soon(call, tmp_path):
     source = f"""
         import sys, time, pathlib, rollout

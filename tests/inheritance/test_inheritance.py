@@ -267,23 +267,25 @@ def test_a_class_of_the_script_stays_one_class_with_its_own_globals():
     assert output_of(source) == "2 True 1 1\n"
 
 
-@pytest.mark.parametrize("imported", ["import torch", ""])
-def test_torch_is_seeded_in_workers_that_use_it(imported):
-    source = f"""
+def test_torch_is_seeded_in_workers_that_use_it():
+    source = """
         import rollout
         from tests.support.faults import Tracer
-        {imported}
         def make():
             import torch
             env = Tracer()
             env.draw = torch.rand(1).item()
             return env
-        for _ in range(2):
-            with rollout.Pool(make, 2, num_workers=2, seed=0) as pool:
+        def show(envs, **options):
+            with rollout.Pool(make, envs, num_workers=envs, seed=0, **options) as pool:
                 print(*pool.get_attr("draw"))
+        show(1, first_env_id=1)  # only the worker imports it
+        import torch
+        show(1)
+        show(2, start_method="fork")  # which saves two imports
     """
-    first, other, *again = output_of(source).split()
-    assert first != other and again == [first, other]
+    other, first, *together = output_of(source).split()
+    assert first != other and together == [first, other]
 
 
 def test_workers_do_not_take_themselves_for_the_callers_mpi_rank(monkeypatch):
