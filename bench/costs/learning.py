@@ -83,7 +83,7 @@ def on_policy(envs: int, steps: int) -> Rows:
     yield f"vtrace, {size}", partial(rollout.vtrace, *ours, log_ratios), "TorchRL", peer
 
     def sequences() -> object:
-        found = data.sequences(steps)
+        found = data.sequences(16)
         return found.obs, found.action, found.reward, found.mask
 
     columns = {name: by_env(getattr(data, name)) for name in ("obs", "action", "reward")}
@@ -130,7 +130,7 @@ def seconds(call: Call) -> float:
 
 def main() -> None:
     torch.set_num_threads(1)
-    groups = [on_policy(8, 16), on_policy(256, 512)]
+    groups = [on_policy(8, 16), on_policy(256, 256)]
     groups += [off_policy(name, envs) for name in OBSERVATIONS for envs in (1, 8, 64)]
     rows = []
     for work, ours, peer, theirs in itertools.chain(*groups):

@@ -103,13 +103,17 @@ class Sequences:
             )
         return restored(self._data.containers, tree.detached(states.values))
 
+    @lazy
+    def _padded_rows(self) -> np.ndarray:
+        return np.where(self.rows < 0, self.first_rows[:, None], self.rows)
+
     def take(self, column: Tree) -> Tree:
         """Anything with an entry per row of the rollout, such as advantages, in this shape.
 
         Padding repeats the sequence's first row, so that it is valid input for a network. A
         `Ragged` becomes a `Ragged` of sequences, whose `values` has a row for each place.
         """
-        rows = np.where(self.rows < 0, self.first_rows[:, None], self.rows)
+        rows = self._padded_rows
 
         def gather(leaf: Any) -> Any:
             if len(leaf) != len(self._data):

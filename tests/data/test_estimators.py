@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rollout
-from rollout._data.advantages import vtrace
+from rollout import vtrace
 from tests.support.agents import Churn
 from tests.support.envs import zeros
 from tests.support.rollouts import numbered

@@ -12,15 +12,14 @@ from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 
 import rollout
-from rollout._data.replay.buffer import Replay
+from rollout import Replay
 from tests.support.agents import Churn
 from tests.support.envs import Counter, zeros
 from tests.support.faults import Fault, sigkill
 from tests.support.helpers import policy, two_workers
-from tests.support.replay import ListReplay, assert_agree, sampled
+from tests.support.replay import VECTOR, ListReplay, Random, assert_agree, calls, check, sampled
 from tests.support.rollouts import numbered, store
 
-VECTOR = spaces.Box(-1, 1, (3,))
 SPACES = {
     "vector": VECTOR,
     "discrete": spaces.Discrete(2),
@@ -33,45 +32,11 @@ SPACES = {
 }
 
 
-class Random(gym.Env):
-    """Everything is random, and lives are short."""
-
-    def __init__(self, observation_space=VECTOR, action_space=None, ending=0.08):
-        self.observation_space, self.ending = copy.deepcopy(observation_space), ending
-        self.action_space = action_space or spaces.Discrete(3)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        if seed is not None:
-            self.observation_space.seed(seed)
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        ends = self.np_random.random(2) < self.ending
-        return self.observation_space.sample(), self.np_random.random(), *ends, {}
-
-
 class LosesLives(gym.Wrapper):
     """As Atari's life-loss wrapper: the game, and so the stack, goes on through a reset."""
 
     def reset(self, *, seed=None, options=None):
         return self.env.reset(seed=seed) if seed is not None else (self.env.step(0)[0], {})
-
-
-def calls(env, steps=(5, 1, 1, 9, 2), policy=zeros, envs=3):
-    with rollout.Pool(env, num_envs=envs, num_workers=0, seed=0) as pool:
-        collector = rollout.Collector(pool, policy)
-        return [collector.collect(steps=count) for count in steps]
-
-
-def check(parts, capacity=20, n_step=3, **options):
-    replay = Replay(capacity, n_step=n_step, gamma=0.9, seed=0, **options)
-    oracle = ListReplay(capacity, n_step, 0.9)
-    for data in parts:
-        replay.add(data)
-        oracle.add(data)
-        assert_agree(replay, oracle)
-    return replay
 
 
 def frames_stored(replay, column=0):
@@ -196,6 +161,16 @@ def test_edits_before_adding_count_and_later_ones_do_not():
     before = set(sampled(replay))
     data.obs[...] = data.action[...] = replay.sample(50).obs[...] = 1
     assert set(sampled(replay)) == before
+
+
+def test_a_large_sample_stays_as_it_is_while_any_view_of_it_is_held():
+    replay = Replay(9, seed=0)
+    replay.add(numbered(0, rows=9, width=9999))
+    views = [replay.sample(n).obs[::2, 5:] for n in (40, 20, 40, 60, 40, 40)]
+    copies = copy.deepcopy(views)
+    for n in (40, 20, 80):
+        assert replay.sample(n).next_obs.shape == (n, 9999)
+    assert all(map(np.array_equal, views, copies))
 
 
 def test_vector_rewards():

@@ -1,10 +1,17 @@
 """A replay buffer as a plain list, and a check that a `Replay` samples just what that holds."""
 
+import copy
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
-from rollout import Ragged
+import rollout
+from rollout import Ragged, Replay
+from tests.support.envs import zeros
+
+VECTOR = spaces.Box(-1, 1, (3,))
 
 
 class Step(NamedTuple):
@@ -73,3 +80,37 @@ def assert_agree(replay, oracle):
     assert len(replay) == len(oracle.steps)
     if len(replay):
         assert set(sampled(replay)) == set(oracle.transitions())
+
+
+class Random(gym.Env):
+    """Everything is random, and lives are short."""
+
+    def __init__(self, observation_space=VECTOR, action_space=None, ending=0.08):
+        self.observation_space, self.ending = copy.deepcopy(observation_space), ending
+        self.action_space = action_space or spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        ends = self.np_random.random(2) < self.ending
+        return self.observation_space.sample(), self.np_random.random(), *ends, {}
+
+
+def calls(env, steps=(5, 1, 1, 9, 2), policy=zeros, envs=3):
+    with rollout.Pool(env, num_envs=envs, num_workers=0, seed=0) as pool:
+        collector = rollout.Collector(pool, policy)
+        return [collector.collect(steps=count) for count in steps]
+
+
+def check(parts, capacity=20, n_step=3, **options):
+    replay = Replay(capacity, n_step=n_step, gamma=0.9, seed=0, **options)
+    oracle = ListReplay(capacity, n_step, 0.9)
+    for data in parts:
+        replay.add(data)
+        oracle.add(data)
+        assert_agree(replay, oracle)
+    return replay

@@ -40,6 +40,8 @@ class Replay:
         seed: For `sample`.
     """
 
+    __module__ = "rollout"  # so that pickles name no private module
+
     def __init__(
         self,
         capacity: int,
@@ -162,12 +164,10 @@ class _Store:
         self.ring.add(data, leaves + self.action.accept(rows, data.action))
 
     def sample(self, n: int, draws: Draws, n_step: int, gamma: float) -> Sample:
-        reward, discount, firsts, lasts = self.ring.sample(
-            n, draws, n_step, gamma, self.columns, self.obs.columns
-        )
-        first = iter(firsts)
-        obs, action = self.obs.nested(first), self.action.nested(first)
-        return Sample(obs, action, reward, self.obs.nested(iter(lasts)), discount)
+        reward, discount, pairs = self.ring.sample(n, draws, n_step, gamma, self.columns)
+        firsts, lasts = map(iter, zip(*pairs, strict=True))
+        obs, action = self.obs.nested(firsts), self.action.nested(firsts)
+        return Sample(obs, action, reward, self.obs.nested(lasts), discount)
 
     def state(self) -> dict[str, Any]:
         return {

@@ -11,6 +11,7 @@ cdef struct Neighbours:  # the slots of stored rows that a new row may share dat
     int64_t before  # in its life
     int64_t after
     int64_t latest  # of its env
+    bint before_fits  # it is known that its successor is the new row's observation
 
 
 @cython.final
@@ -40,11 +41,12 @@ cdef class Column:
     cdef int reserve(self, Py_ssize_t rows) except -1
     cdef bint holds(self, int64_t slot, Side side, Incoming new, Py_ssize_t row) noexcept
     cdef void put(self, int64_t slot, Incoming new, Py_ssize_t row, Neighbours near) noexcept
-    cdef take(self, const int64_t* slots, Py_ssize_t count, Side side)
+    cdef tuple take(self, const int64_t* firsts, const int64_t* lasts, Py_ssize_t count)
 
 
 cdef class Arrays(Column):
     cdef Py_ssize_t row_bytes
+    cdef list spares
 
     cdef cnp.ndarray checked(self, array)
     cdef cnp.ndarray new_rows(self, Py_ssize_t count)

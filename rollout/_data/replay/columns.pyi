@@ -22,6 +22,7 @@ class Values(Arrays):
 
 @final
 class Blobs(Column):
+    def __init__(self, name: str, empty: Any, capacity: int, has_successors: bool) -> None: ...
     def accept(
         self,
         rows: int,

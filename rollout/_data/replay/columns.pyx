@@ -5,11 +5,11 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
+from cpython.ref cimport _Py_REFCNT as Py_REFCNT
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
-
-from rollout._codec.blocks cimport new_column
 
 import numpy as np
 
@@ -17,6 +17,11 @@ from rollout import _tree as tree
 from rollout._data.replay import blobs
 
 cnp.import_array()
+
+cdef enum:
+    SPARES = 4  # `obs` and `next_obs` of a sample, and of the one that the caller still holds
+    LEAST_SPARE_BYTES = 128 << 10
+    MOST_SPARE_BYTES = 64 << 20
 
 
 @cython.final
@@ -57,7 +62,8 @@ cdef class Column:
     cdef void put(self, int64_t slot, Incoming new, Py_ssize_t row, Neighbours near) noexcept:
         pass
 
-    cdef take(self, const int64_t* slots, Py_ssize_t count, Side side):
+    cdef tuple take(self, const int64_t* firsts, const int64_t* lasts, Py_ssize_t count):
+        """The values in the slots `firsts`, and any successors of those in `lasts`."""
         raise NotImplementedError
 
 
@@ -67,6 +73,7 @@ cdef class Arrays(Column):
     def __init__(self, name, cnp.ndarray empty not None, capacity):
         super().__init__(name, empty, capacity)
         self.row_bytes = empty.itemsize * np.prod(np.shape(empty)[1:], dtype=int)
+        self.spares = []
 
     cdef cnp.ndarray checked(self, array):
         cdef cnp.ndarray empty = self.empty
@@ -80,13 +87,20 @@ cdef class Arrays(Column):
         return cnp.PyArray_GETCONTIGUOUS(array)
 
     cdef cnp.ndarray new_rows(self, Py_ssize_t count):
-        cdef cnp.ndarray empty = self.empty
-        cdef cnp.npy_intp shape[64]
-        if not (cnp.PyArray_ISNUMBER(empty) and cnp.PyArray_ISNOTSWAPPED(empty)):
-            return np.empty((count, *self.empty.shape[1:]), empty.dtype)
-        memcpy(shape, empty.shape, empty.ndim * sizeof(cnp.npy_intp))
-        shape[0] = count
-        return new_column(empty.ndim, shape, cnp.PyArray_TYPE(empty), count * self.row_bytes)
+        """Large ones are views of memory that is used again, once nothing else refers to it.
+
+        Filling fresh pages would cost as much as the copy into them.
+        """
+        shape = (count, *self.empty.shape[1:])
+        if not LEAST_SPARE_BYTES <= count * self.row_bytes <= MOST_SPARE_BYTES:
+            return np.empty(shape, self.empty.dtype)
+        cdef Py_ssize_t at
+        for at in range(len(self.spares)):
+            if Py_REFCNT(PyList_GET_ITEM(self.spares, at)) == 1 and len(self.spares[at]) >= count:
+                return self.spares[at][:count]
+        spare = np.empty(shape, self.empty.dtype)
+        self.spares = [spare, *self.spares[:SPARES - 1]]
+        return spare[:]
 
 
 @cython.final
@@ -112,14 +126,14 @@ cdef class Values(Arrays):
         cdef char* stored = cnp.PyArray_BYTES(self.rows)
         memcpy(stored + slot * self.row_bytes, new.at(row, OBS), self.row_bytes)
 
-    cdef take(self, const int64_t* slots, Py_ssize_t count, Side side):
+    cdef tuple take(self, const int64_t* firsts, const int64_t* lasts, Py_ssize_t count):
         cdef cnp.ndarray taken = self.new_rows(count)
         cdef char* out = cnp.PyArray_BYTES(taken)
         cdef char* stored = cnp.PyArray_BYTES(self.rows)
         cdef Py_ssize_t index, width = self.row_bytes
         for index in range(count):
-            memcpy(out + index * width, stored + slots[index] * width, width)
-        return taken
+            memcpy(out + index * width, stored + firsts[index] * width, width)
+        return taken, None
 
 
 @cython.final
@@ -127,10 +141,11 @@ cdef class Blobs(Column):
     """Ragged rows or Python objects, as bytes. Rows that have the same share one object."""
 
     cdef list stored  # two for each slot, by `Side`
+    cdef bint has_successors
 
-    def __init__(self, name, empty, capacity):
+    def __init__(self, name, empty, capacity, has_successors):
         super().__init__(name, empty, capacity)
-        self.stored = []
+        self.stored, self.has_successors = [], has_successors
 
     def accept(self, Py_ssize_t rows, values, inner=None, tails=None, places=None):
         arrays = [values] if places is None else [values, inner, tails]
@@ -169,8 +184,12 @@ cdef class Blobs(Column):
                     return self.stored[2 * slot + side]
         return blob
 
-    cdef take(self, const int64_t* slots, Py_ssize_t count, Side side):
-        return blobs.decode(self.empty, [self.stored[2 * slots[i] + side] for i in range(count)])
+    cdef tuple take(self, const int64_t* firsts, const int64_t* lasts, Py_ssize_t count):
+        obs = blobs.decode(self.empty, [self.stored[2 * firsts[i] + OBS] for i in range(count)])
+        if not self.has_successors:
+            return obs, None
+        next_obs = [self.stored[2 * lasts[i] + NEXT_OBS] for i in range(count)]
+        return obs, blobs.decode(self.empty, next_obs)
 
 
 cdef inline blob_at(Incoming new, Py_ssize_t row, Side side):

@@ -67,7 +67,7 @@ class Field:
             if depth not in (None, 1):
                 found = "a Ragged" if isinstance(leaf, Ragged) else "objects"
                 raise ValueError(f"expected {name} to be a stack of {depth} frames, found {found}")
-            return Blobs(name, empty, self._capacity)
+            return Blobs(name, empty, self._capacity, depth is not None)
         if depth is None:
             return Values(name, empty, self._capacity)
         return Frames(name, empty, self._capacity, depth)

@@ -24,6 +24,9 @@ import numpy as np
 
 cnp.import_array()
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address)
+
 cdef enum:
     BLOCK_BYTES = 64 << 20
 
@@ -51,9 +54,7 @@ cdef class Frames(Arrays):
         self.axes = [axis for axis, size in enumerate(shape) if size % depth == 0]
         self.axes = [0] if depth == 1 else sorted(self.axes, key=shape.__getitem__)
         if not self.axes:
-            raise ValueError(
-                f"expected {name} to be a stack of {depth} frames, found the shape {empty.shape[1:]}"
-            )
+            raise ValueError(f"expected {name} to be a stack of {depth} frames, found rows {shape}")
         most = capacity * (depth + 1)
         if most > INT32_MAX:
             raise ValueError(
@@ -97,11 +98,12 @@ cdef class Frames(Arrays):
         ids, axes = np.asarray(self.ids)[:size], np.asarray(self.axis_of)[:size]
         ids[:], axes[:] = state["ids"], state["axes"]
         self.filled[:size] = True
+        shape = (1 << self.shift, self.frame_bytes)
         for block in state["blocks"]:
-            if self.top != len(self.blocks) << self.shift or self.top + len(block) > len(self.users):
-                raise ValueError(f"expected blocks of {1 << self.shift} frames of {self.name}")
-            if len(block) == 1 << self.shift:
-                self.add_block(np.require(block, np.uint8, "CWE").reshape(len(block), self.frame_bytes))
+            if self.top != len(self.blocks) * shape[0] or self.top + len(block) > len(self.users):
+                raise ValueError(f"expected the frames of {self.name} in blocks of shape {shape}")
+            if block.shape == shape:
+                self.add_block(np.require(block, np.uint8, "CWE"))
             else:
                 self.add_block(self.new_block())[:len(block)] = block
             self.top += len(block)
@@ -134,9 +136,9 @@ cdef class Frames(Arrays):
 
     cdef Py_ssize_t count_stacks(self, Incoming new) noexcept:
         """How many rows, from the first on, lead to themselves moved on by one frame."""
-        cdef Py_ssize_t row, run = self.runs[new.axis]
+        cdef Py_ssize_t row, run = self.runs[new.axis], size = self.row_bytes
         for row in range(new.rows):
-            if not moved_on(new.at(row, OBS), new.at(row, NEXT_OBS), self.row_bytes, run, self.depth):
+            if not moved_on(new.at(row, OBS), new.at(row, NEXT_OBS), size, run, self.depth):
                 return row
         return new.rows
 
@@ -158,18 +160,22 @@ cdef class Frames(Arrays):
             if self.filled[slot]:
                 self.release(ids[index])
             ids[index] = -1
-        if self.can_share(near.after, OBS, new, row):
+        if self.has_axis(near.after, new.axis) and self.holds(near.after, OBS, new, row):
             memcpy(ids + 1, &self.ids[near.after, 0], depth * sizeof(int32_t))
-        if self.can_share(near.before, NEXT_OBS, new, row):
+        if self.has_axis(near.before, new.axis) and (
+            near.before_fits or self.holds(near.before, NEXT_OBS, new, row)
+        ):
             memcpy(ids, &self.ids[near.before, 1], depth * sizeof(int32_t))
+        cdef int32_t previous = -1
         for index in range(depth + 1):
             if ids[index] < 0:
-                ids[index] = self.store(new, row, index, ids[index - 1] if index else -1, near.latest)
-            self.users[ids[index]] += 1
+                ids[index] = self.store(new, row, index, previous, near.latest)
+            previous = ids[index]
+            self.users[previous] += 1
         self.axis_of[slot], self.filled[slot] = new.axis, True
 
-    cdef inline bint can_share(self, int64_t slot, Side side, Incoming new, Py_ssize_t row) noexcept:
-        return slot >= 0 and self.axis_of[slot] == new.axis and self.holds(slot, side, new, row)
+    cdef inline bint has_axis(self, int64_t slot, int axis) noexcept:
+        return slot >= 0 and self.axis_of[slot] == axis
 
     cdef int32_t store(
         self, Incoming new, Py_ssize_t row, Py_ssize_t index, int32_t previous, int64_t latest
@@ -183,7 +189,7 @@ cdef class Frames(Arrays):
         cdef Side side = NEXT_OBS if index == self.depth else OBS
         cdef char* frame = new.at(row, side) + (index - side) * run
         if run < width:
-            copy_runs(<char*>&self.scratch[0], run, frame, run * self.depth, run, width // run)
+            unstack(<char*>&self.scratch[0], frame, width, run, self.depth)
             frame = <char*>&self.scratch[0]
         if previous >= 0 and memcmp(self.frame(previous), frame, width) == 0:
             return previous
@@ -208,31 +214,33 @@ cdef class Frames(Arrays):
             self.unused[self.unused_count] = number
             self.unused_count += 1
 
-    cdef take(self, const int64_t* slots, Py_ssize_t count, Side side):
-        cdef cnp.ndarray taken = self.new_rows(count)
-        cdef char* out = cnp.PyArray_BYTES(taken)
+    cdef tuple take(self, const int64_t* firsts, const int64_t* lasts, Py_ssize_t count):
+        cdef cnp.ndarray obs = self.new_rows(count), next_obs = self.new_rows(count)
         cdef Py_ssize_t index, width = self.row_bytes
-        if self.depth == 1:
-            for index in range(count):
-                memcpy(out + index * width, self.frame(self.ids[slots[index], <int>side]), width)
-        else:
-            for index in range(count):
-                self.build(out + index * width, slots[index], side)
-        return taken
+        for index in range(count):  # so that the cache's misses overlap
+            prefetch(self.frame(self.ids[firsts[index], 0]))
+            prefetch(self.frame(self.ids[lasts[index], self.depth]))
+        for index in range(count):  # in turn, since the two have frames in common
+            self.build(cnp.PyArray_BYTES(obs) + index * width, firsts[index], OBS)
+            self.build(cnp.PyArray_BYTES(next_obs) + index * width, lasts[index], NEXT_OBS)
+        return obs, next_obs
 
-    cdef void build(self, char* out, int64_t slot, Side side) noexcept:
-        cdef int32_t* ids = &self.ids[slot, <int>side]
-        cdef Py_ssize_t index, width = self.frame_bytes, run = self.runs[self.axis_of[slot]]
+    cdef inline void build(self, char* out, int64_t slot, Side side) noexcept:
+        if self.depth == 1:
+            memcpy(out, self.frame(self.ids[slot, <int>side]), self.frame_bytes)
+        elif self.frame_bytes:
+            self.stack(out, &self.ids[slot, <int>side], self.runs[self.axis_of[slot]])
+
+    cdef void stack(self, char* out, int32_t* ids, Py_ssize_t run) noexcept:
+        cdef Py_ssize_t index, runs = self.frame_bytes // run
         if run == 1 and self.depth == 4:
             interleave(
                 out, self.frame(ids[0]), self.frame(ids[1]), self.frame(ids[2]), self.frame(ids[3]),
-                width,
+                runs,
             )
-        elif run:
-            for index in range(self.depth):
-                copy_runs(
-                    out + index * run, run * self.depth, self.frame(ids[index]), run, run, width // run
-                )
+            return
+        for index in range(self.depth):
+            copy_runs(out + index * run, run * self.depth, self.frame(ids[index]), run, run, runs)
 
 
 cdef void interleave(char* out, char* a, char* b, char* c, char* d, Py_ssize_t size) noexcept:
@@ -242,8 +250,20 @@ cdef void interleave(char* out, char* a, char* b, char* c, char* d, Py_ssize_t s
         out[4 * at], out[4 * at + 1], out[4 * at + 2], out[4 * at + 3] = a[at], b[at], c[at], d[at]
 
 
+cdef void unstack(
+    char* out, char* frame, Py_ssize_t size, Py_ssize_t run, Py_ssize_t depth
+) noexcept:
+    """Copy out the frame whose first run is at `frame`."""
+    cdef Py_ssize_t at
+    if run == 1 and depth == 4:
+        for at in range(size):
+            out[at] = frame[4 * at]
+    else:
+        copy_runs(out, run, frame, run * depth, run, size // run)
+
+
 cdef void copy_runs(
-    char* out, Py_ssize_t out_stride, char* source, Py_ssize_t stride, Py_ssize_t run, Py_ssize_t runs
+    char* out, size_t out_stride, char* source, size_t stride, size_t run, Py_ssize_t runs
 ) noexcept:
     cdef Py_ssize_t at
     if run == 1:  # with a constant size, a copy is no call

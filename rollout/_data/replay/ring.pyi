@@ -20,9 +20,8 @@ class Ring:
         draws: Draws,
         n_step: int,
         gamma: float,
-        firsts: list[Column],
-        lasts: list[Column],
-    ) -> tuple[np.ndarray, np.ndarray, list[Any], list[Any]]: ...
+        columns: list[Column],
+    ) -> tuple[np.ndarray, np.ndarray, list[tuple[Any, Any]]]: ...
 
 @final
 class Draws:

@@ -99,7 +99,7 @@ cdef class Ring:
         cdef int64_t oldest = max(0, self.count + rows - self.capacity)
         self.plan(plans, data, rows, flags(terminated), flags(truncated))
         for row in range(rows):
-            self.find_neighbours(plans + row, row, leaves, oldest)
+            self.look_up(plans + row, row, leaves, oldest)
 
         # From here on nothing fails and no Python code runs, so Ctrl-C cannot come in between.
         cdef int64_t number, slot
@@ -114,6 +114,7 @@ cdef class Ring:
             near.before = self.slot_of(plans[row].before, oldest, number)
             near.after = self.slot_of(plans[row].after, oldest, number)
             near.latest = self.slot_of(latest[0] - 1, oldest, number)
+            near.before_fits = plans[row].before < self.count
             latest[0] = number + 1
             for leaf in leaves:
                 leaf.column.put(slot, leaf, row, near)
@@ -155,7 +156,8 @@ cdef class Ring:
                 plans[row].waits |= LATER
         return 0
 
-    cdef void find_neighbours(self, Plan* plan, Py_ssize_t row, list leaves, int64_t oldest) noexcept:
+    cdef void look_up(self, Plan* plan, Py_ssize_t row, list leaves, int64_t oldest) noexcept:
+        """Find the neighbours that came in earlier rollouts."""
         if plan.waits & EARLIER:
             plan.before = self.waiting(plan.key, NEXT_OBS, row, leaves, oldest)
             if plan.before >= 0:
@@ -242,10 +244,9 @@ cdef class Ring:
         Draws draws not None,
         Py_ssize_t n_step,
         double gamma,
-        list firsts not None,
-        list lasts not None,
+        list columns not None,
     ):
-        """Rewards, discounts, the `firsts` at the first step, and the `lasts` after the last."""
+        """Rewards, discounts, and each column's values at the first step and after the last."""
         cdef int64_t size = len(self), oldest = self.count - size, slot, link
         if not size:
             raise ValueError("expected rows to sample, found none")
@@ -269,12 +270,8 @@ cdef class Ring:
                 slot = link % self.capacity
             integers(stops)[index] = slot
             (<double*>cnp.PyArray_DATA(discount))[index] = 0 if link == TERMINATED else factor
-        return (
-            reward,
-            discount,
-            [(<Column?>each).take(integers(starts), count, OBS) for each in firsts],
-            [(<Column?>each).take(integers(stops), count, NEXT_OBS) for each in lasts],
-        )
+        pairs = [(<Column?>each).take(integers(starts), integers(stops), count) for each in columns]
+        return reward, discount, pairs
 
 
 @cython.final
