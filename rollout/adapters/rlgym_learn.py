@@ -13,9 +13,9 @@ import rlgym_learn
 from rlgym_learn import EnvAction, EnvCloseReason, learning_coordinator
 
 from rollout._pool.pool import Pool
-from rollout.adapters.rlgym_learn_caller import CallerState
 from rollout.adapters.rlgym_learn_driver import MatchDriver
 from rollout.adapters.rlgym_learn_serdes import Serdes
+from rollout.adapters.rlgym_learn_state import CallerState
 from rollout.errors import EnvError, WorkerFailure
 
 __all__ = ["EnvProcessInterface", "LearningCoordinator"]
@@ -56,7 +56,7 @@ class EnvProcessInterface:
     ) -> None:
         serdes = Serdes.of(serde_types, shm_buffer_size)
         self._driver = partial(MatchDriver, build_env_fn, serdes, recalculate_agent_id_every_step)
-        self._state = CallerState(rlgym_learn, serdes)
+        self._state = CallerState(serdes)
         self._fraction = min_frac_process_responses_per_collection
         self._seeds = count(seed)
         self._staying: list[int] = []

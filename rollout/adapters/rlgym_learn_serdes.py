@@ -9,7 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from rollout.adapters.rlgym_learn_match import Reshape, keep
+
+def keep(value: Any) -> Any:
+    return value
+
+
+def each(function: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+    return values if function is keep else list(map(function, values))
 
 
 class Serde(NamedTuple):
@@ -33,6 +39,12 @@ class Serdes(NamedTuple):
         kinds = (getattr(serde_types, f"{name}_serde_type") for name in cls._fields)
         serdes: list[Any] = [kind and _serde(kind, buffer_size) for kind in kinds]
         return cls(*serdes)
+
+    def needed(self, name: str) -> Serde:
+        """One of those that may be None."""
+        if (serde := getattr(self, name)) is None:
+            raise ValueError(f"this command needs serde_types.{name}_serde_type, which is None")
+        return serde
 
 
 _NUMBERS: dict[str, Callable[[Any], Any]] = {
@@ -125,12 +137,16 @@ def _union(options: list[Serde], choose: Callable[[Any], int]) -> Serde:
 
 def _array(config: Any) -> Serde:
     before, after = config.preprocessor_fn, config.postprocessor_fn
-    shape: Any = Reshape(tuple(config.shape)) if hasattr(config, "shape") else keep
+    shape: Any = partial(_reshaped, tuple(config.shape)) if hasattr(config, "shape") else keep
     return Serde(
         shape if before is None else lambda value: shape(before(value)),
         # The second argument is an offset into rlgym-learn's own buffer.
         keep if after is None else lambda array: after(array, 0),
     )
+
+
+def _reshaped(shape: tuple[int, ...], array: Any) -> Any:
+    return array if array.shape == shape else array.reshape(shape)
 
 
 def _custom(serde: Any, buffer_size: int) -> Serde:
