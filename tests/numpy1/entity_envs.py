@@ -18,6 +18,9 @@ from entity_gym.env import (
     ObsSpace,
     SelectEntityActionMask,
     SelectEntityActionSpace,
+    VecCategoricalActionMask,
+    VecEnv,
+    VecObs,
 )
 from entity_gym.env.env_list import action_index_to_actions
 from entity_gym.env.vec_env import batch_obs
@@ -151,6 +154,44 @@ def rust_snakes(count, first):
     from entity_gym_rs import RustVecEnv, multisnake
 
     return RustVecEnv(multisnake(count, 1, first_env_index=first, num_snakes=2))
+
+
+class SnakeDuels(VecEnv):
+    """The Rust games with an agent for each snake. entity-gym-rs ships none with several agents.
+
+    As in its own, a game's agents are neighbouring envs, and game `i` has the seed `first + i`.
+    """
+
+    def __init__(self, count, first):
+        assert count % 2 == 0
+        self.games = rust_snakes(count // 2, first)
+
+    def obs_space(self):
+        return self.games.obs_space()
+
+    def action_space(self):
+        return self.games.action_space()
+
+    def __len__(self):
+        return 2 * len(self.games)
+
+    def reset(self, obs_space):
+        return self.by_agent(self.games.reset(obs_space))
+
+    def act(self, actions, obs_space):
+        pairs = np.full(len(self.games), 2)
+        moves = RaggedBufferI64.from_flattened(actions["move"].as_array(), pairs)
+        return self.by_agent(self.games.act({"move": moves}, obs_space))
+
+    def render(self, **kwargs):
+        raise NotImplementedError
+
+    def by_agent(self, obs):
+        game, ones = np.arange(len(self)) // 2, np.ones(len(self), np.int64)
+        heads = RaggedBufferI64.from_flattened(obs.action_masks["move"].actors.as_array(), ones)
+        features = {name: entities[game] for name, entities in obs.features.items()}
+        offers = {"move": VecCategoricalActionMask(heads, None)}
+        return VecObs(features, {}, offers, obs.reward[game], obs.done[game], obs.metrics)
 
 
 def policy_for(pool, seed=0):

@@ -12,6 +12,7 @@ from tests.numpy1.entity_envs import (
     Named,
     Replayable,
     Scripted,
+    SnakeDuels,
     env_list,
     observation_with,
     rust_snakes,
@@ -74,6 +75,15 @@ def test_hosted_shares_match_one_vec_env(name):
 
 def test_rust_shares_match_one_rust_env():
     assert_same_run(VecEnv.hosting(rust_snakes, 7, 3), rust_snakes(7, 0), steps=60)
+
+
+@pytest.mark.parametrize(("games", "processes"), [(5, 3), (2, 3)])
+def test_rust_shares_with_two_agents_in_a_game_match_one_rust_env(games, processes):
+    def create_share(count, first):
+        return SnakeDuels(count, first // 2)
+
+    ours = VecEnv.hosting(create_share, 2 * games, processes, agents_per_game=2)
+    assert_same_run(ours, SnakeDuels(2 * games, 0), steps=60)
 
 
 def test_works_under_the_metrics_wrapper():
