@@ -1,4 +1,4 @@
-"""`VecEnv`: Stable-Baselines3's `SubprocVecEnv` on a pool; see docs/switching.md."""
+"""Stable-Baselines3's `SubprocVecEnv` and its Rocket League variant; see docs/switching.md."""
 
 import operator
 import warnings
@@ -17,19 +17,28 @@ from rollout._pool import arguments
 from rollout._pool.arguments import count
 from rollout._pool.pool import Pool
 from rollout._pool.settings import MAX_ENVS
-from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
+from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs, sb3_masks
 from rollout.adapters.lockstep import own_errors
 from rollout.adapters.sb3_padding import AgentRolloutBuffer, VecMonitor, VecNormalize, skip_padding
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
 from rollout.drivers import attributes
 from rollout.errors import UsageError
 
-__all__ = ["AgentRolloutBuffer", "VecEnv", "VecMonitor", "VecNormalize", "skip_padding"]
+__all__ = [
+    "AgentRolloutBuffer",
+    "SB3MultipleInstanceEnv",
+    "VecEnv",
+    "VecMonitor",
+    "VecNormalize",
+    "skip_padding",
+]
 
 _HEADROOM = 2  # envs grow after their first reset, and the learner needs memory too
+_MATCH_BYTES = 100 * 2**20  # a worker with an rlgym_sim match
 
 Factory = Callable[[], Any]
 Indices = base_vec_env.VecEnvIndices
+Path = str | Sequence[str]  # "sim.gravity" or ("sim", "gravity")
 
 
 class VecEnv(SubprocVecEnv):
@@ -131,18 +140,19 @@ class VecEnv(SubprocVecEnv):
         with own_errors:
             return self._pool.render()
 
-    def has_attr(self, attr_name: str) -> bool:
-        return all(self._ask(partial(attributes.has_attr, path=attr_name), None)())
+    def has_attr(self, attr_name: Path) -> bool:
+        if self._masked_rows(path := _dotted(attr_name)):
+            return True
+        return all(self._ask(partial(attributes.has_attr, path=path), None)())
 
-    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        """`attr_name` may be a dotted path."""
-        return self._ask(partial(lockstep_jobs.get_attr, attr_name), indices)()
+    def get_attr(self, attr_name: Path, indices: Indices = None) -> list[Any]:
+        return self._ask(partial(lockstep_jobs.get_attr, _dotted(attr_name)), indices)()
 
-    def get_attr_async(self, attr_name: str, indices: Indices = None) -> None:
+    def get_attr_async(self, attr_name: Path, indices: Indices = None) -> None:
         """Start a `get_attr`. Steps and other calls may come before its `get_attr_wait`."""
         if self._asked is not None:
             raise UsageError("a get_attr_async() is pending: call get_attr_wait() first")
-        self._asked = self._ask(partial(lockstep_jobs.get_attr, attr_name), indices)
+        self._asked = self._ask(partial(lockstep_jobs.get_attr, _dotted(attr_name)), indices)
 
     def get_attr_wait(self) -> list[Any]:
         answer, self._asked = self._asked, None
@@ -150,25 +160,45 @@ class VecEnv(SubprocVecEnv):
             raise UsageError("nothing is pending: call get_attr_async() before get_attr_wait()")
         return answer()
 
-    def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
-        self._ask(partial(lockstep_jobs.set_outermost, attr_name, value), indices)()
+    def set_attr(self, attr_name: Path, value: Any, indices: Indices = None) -> None:
+        if "." in (path := _dotted(attr_name)):
+            self._ask(partial(attributes.set_attr, path=path, value=value), indices)()
+        else:
+            self._ask(partial(lockstep_jobs.set_outermost, path, value), indices)()
 
     def env_method(
-        self, method_name: str, *method_args: Any, indices: Indices = None, **method_kwargs: Any
+        self, method_name: Path, *method_args: Any, indices: Indices = None, **method_kwargs: Any
     ) -> list[Any]:
-        job = partial(lockstep_jobs.call, method_name, method_args, method_kwargs)
+        path = _dotted(method_name)
+        if (rows := self._masked_rows(path)) and not (method_args or method_kwargs):
+            if self.waiting:
+                raise UsageError("a step is pending: call step_wait() before asking for masks")
+            with own_errors:
+                return list(rows.action_masks()[self._chosen(indices)])
+        job = partial(lockstep_jobs.call, path, method_args, method_kwargs)
         return self._ask(job, indices)()
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
         job = partial(lockstep_jobs.is_wrapped, wrapper_class.__module__, wrapper_class.__name__)
         return self._ask(job, indices)()
 
+    def _masked_rows(self, path: str) -> AgentRows | None:
+        """The rows, if `path` asks for masks and they have one for each agent."""
+        rows = self._rows
+        if path == sb3_masks.METHOD and isinstance(rows, AgentRows) and rows.masks.exist:
+            return rows
+        return None
+
+    def _chosen(self, indices: Any) -> list[int]:
+        rows = len(self._rows.env_ids)
+        if indices is None:
+            return list(range(rows))
+        listed = [indices] if isinstance(indices, int | np.integer) else indices
+        return [_row(index, rows) for index in listed]
+
     def _ask(self, job: Callable[[Any], Any], indices: Any) -> Callable[[], list[Any]]:
         """Send `job` once to each env of these rows. What this returns gives a result per row."""
-        env_ids = self._rows.env_ids.tolist()
-        if indices is not None:
-            rows = [indices] if isinstance(indices, int | np.integer) else indices
-            env_ids = [env_ids[_row(row, len(env_ids))] for row in rows]
+        env_ids = self._rows.env_ids[self._chosen(indices)].tolist()
         distinct = list(dict.fromkeys(env_ids))
         with own_errors:
             pending = self._pool.apply(job, distinct, wait=False)
@@ -181,10 +211,68 @@ class VecEnv(SubprocVecEnv):
         return answer
 
 
+class SB3MultipleInstanceEnv(VecEnv):
+    """`rlgym_sim` matches, each in a process and a `Gym` of its own, with a row for each car.
+
+    Args:
+        match_func_or_matches: A list of `Match`es, or a function that returns one. It is called in
+            this process, once for each instance.
+        num_instances: How many to build from the function, or "auto" for
+            `estimate_supported_processes()`.
+        wait_time: Seconds between starting one match and the next.
+        tick_skip, dodge_deadzone, copy_gamestate_every_step: Passed to each `Gym`.
+    """
+
+    def __init__(
+        self,
+        match_func_or_matches: Factory | Sequence[Any],
+        num_instances: int | Literal["auto"] | None = None,
+        wait_time: float = 0,
+        tick_skip: int = 8,
+        dodge_deadzone: float = 0.5,
+        copy_gamestate_every_step: bool = False,
+    ) -> None:
+        from rlgym_sim.gym import Gym
+
+        matches = match_func_or_matches
+        if callable(matches):
+            if num_instances == "auto":
+                num_instances = self.estimate_supported_processes()
+            matches = [matches() for _ in range(count("num_instances", num_instances, 1, MAX_ENVS))]
+        if not isinstance(matches, Sequence) or not all(hasattr(m, "agents") for m in matches):
+            raise TypeError(
+                f"expected a list of rlgym_sim matches, or a function that returns one, "
+                f"found {matches!r}"
+            )
+        build = partial(
+            Gym,
+            tick_skip=tick_skip,
+            dodge_deadzone=dodge_deadzone,
+            copy_gamestate_every_step=copy_gamestate_every_step,
+            gravity=1,
+            boost_consumption=1,
+        )
+        super().__init__([partial(build, m) for m in matches], wait_time=wait_time, padding=True)
+        self.n_agents_per_env: list[int] = np.bincount(self.env_ids).tolist()
+
+    @staticmethod
+    def estimate_supported_processes() -> int:
+        """One for each usable CPU, as far as free memory goes, and at least 1."""
+        return max(1, min(usable_cpus(), free_memory() // (_HEADROOM * _MATCH_BYTES)))
+
+
+def _dotted(path: Path) -> str:
+    if isinstance(path, str):
+        return path
+    if not (isinstance(path, list | tuple) and path and all(isinstance(n, str) for n in path)):
+        raise TypeError(f"expected a name, or a tuple or list of names, found {path!r}")
+    return ".".join(path)
+
+
 def _row(index: Any, rows: int) -> int:
     if not -rows <= operator.index(index) < rows:
         raise IndexError(f"expected a row from {-rows} to {rows - 1}, found {index}")
-    return index
+    return operator.index(index)
 
 
 def _start_pool(

@@ -1,8 +1,9 @@
 """Between a pool's batches and SB3's fixed rows: one for each env, or for each agent slot."""
 
-import warnings
 from collections.abc import Sequence
 from copy import copy
+from inspect import currentframe
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from rollout._data.batch import Batch, Outcomes
 from rollout._pool.arguments import count
 from rollout._pool.pool import Pool
 from rollout.adapters import lockstep_jobs
-from rollout.errors import StallWarning, UsageError
+from rollout.adapters.sb3_masks import AgentMasks
+from rollout.errors import UsageError
 
 Info = dict[str, Any]
 Step = tuple[Any, np.ndarray, np.ndarray, list[Info]]
 
-_MOST_EMPTY_EPISODES = 100
+_EVALUATORS = "stable_baselines3.common.evaluation", "sb3_contrib.common.maskable.evaluation"
 
 
 class PaddingInfo(dict[str, Any]):
@@ -77,18 +79,19 @@ class AgentRows:
         self._pool = pool
         self._padding = padding
         self.padding_expected = False  # set for the next step, by a buffer that leaves it out
-        fielded = np.bincount(pool.recv(wait_all=True).env_id, minlength=pool.num_envs)
+        batch = pool.recv(wait_all=True)
+        fielded = np.bincount(batch.env_id, minlength=pool.num_envs)
         if max_agents is None:
             self._sizes = np.maximum(fielded, pool.apply(lockstep_jobs.most_agents))
         else:
             self._sizes = _given_sizes(max_agents, pool.num_envs)
         self._starts = np.cumsum(self._sizes) - self._sizes
-        self._rows_of(pool.waiting())
+        self._shifts: np.ndarray | None = None  # by match, after a reset by `evaluate_policy`
         self.spaces = pool.observation_space, pool.action_space
         self.env_ids = np.repeat(np.arange(pool.num_envs), self._sizes)
-        self.active = np.zeros(len(self.env_ids), bool)
-        self._empty_episodes = np.zeros(len(self.env_ids), int)  # -1 once a row has had a life
-        self._acting = np.empty(0, int)  # in the pool's order, which is not always ascending
+        self.masks = AgentMasks(pool, batch)
+        self._observe(batch)
+        self.active[:] = False  # until the caller's own reset
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[Any]) -> None:
         """Each match takes the seed and the options of its first row."""
@@ -98,6 +101,8 @@ class AgentRows:
         )
 
     def read_reset(self, batch: Batch) -> tuple[Any, list[Info]]:
+        evaluating = _in_evaluate_policy(len(self.env_ids))
+        self._shifts = np.zeros_like(self._sizes) if evaluating else None
         observations = self._observe(batch)
         infos: list[Info] = [{"padded": True} for _ in self.env_ids]
         _place(infos, self._acting, batch.infos)
@@ -125,10 +130,14 @@ class AgentRows:
     def read_step(self, batch: Batch, reset_infos: list[Info]) -> Step:
         outcomes, was_active = batch.outcomes, self.active
         acted = self._rows_of(outcomes)
-        observations = self._observe(batch)
         ended = outcomes.terminated | outcomes.truncated
         match_over = np.zeros(len(self._sizes), bool)
         match_over[outcomes.env_id[outcomes.episode_over]] = True
+        if self._shifts is not None:
+            # `evaluate_policy` waits for episodes from every row, so none may stay empty.
+            fielded = np.bincount(batch.env_id, minlength=len(self._sizes))
+            self._shifts += match_over & (fielded < self._sizes)
+        observations = self._observe(batch)
         dones = self.active | match_over[self.env_ids]
         dones[acted] = ended
 
@@ -148,23 +157,15 @@ class AgentRows:
                 reset_infos[row] = {"padded": True}
             (born,) = batch.first.nonzero()
             _place(reset_infos, self._acting[born], batch.infos.take(born))
-            if self._padding:
-                self._watch_empty_rows(dones & was_active, match_over)
         return observations, self._padded(outcomes.reward.astype(np.float32), acted), dones, infos
 
-    def _watch_empty_rows(self, lived: np.ndarray, match_over: np.ndarray) -> None:
-        self._empty_episodes[lived] = -1
-        empty = match_over[self.env_ids] & (self._empty_episodes >= 0)
-        self._empty_episodes += empty
-        if (overdue := empty & (self._empty_episodes == _MOST_EMPTY_EPISODES)).any():
-            message = (
-                f"row {overdue.argmax()} has had no agent in {_MOST_EMPTY_EPISODES} episodes, and "
-                "SB3's evaluate_policy waits for every row; pass a smaller max_agents"
-            )
-            warnings.warn(message, StallWarning, stacklevel=1)
+    def action_masks(self) -> np.ndarray:
+        """One for each row. Padding may take any action, since a policy must have a choice."""
+        return ~self._padded(~self.masks.of(self._batch), self._acting)
 
     def _observe(self, batch: Batch) -> Any:
-        self._acting = rows = self._rows_of(batch)
+        self._acting = rows = self._rows_of(batch)  # in the pool's order, not always ascending
+        self._batch = batch
         self.active = self._padded(np.ones(len(rows), bool), rows)
         return tree.map_leaves(lambda leaf: self._padded(leaf, rows), batch.obs)
 
@@ -175,12 +176,23 @@ class AgentRows:
                 f"expected at most {self._sizes[match]} agents in match {match}, "
                 f"found {np.count_nonzero(table.env_id == match)}; pass a larger max_agents"
             )
-        return self._starts[table.env_id] + table.agent
+        slots = table.agent
+        if self._shifts is not None:
+            slots = (slots + self._shifts[table.env_id]) % self._sizes[table.env_id]
+        return self._starts[table.env_id] + slots
 
     def _padded(self, column: np.ndarray, rows: np.ndarray) -> np.ndarray:
         padded = np.zeros((len(self.env_ids), *column.shape[1:]), column.dtype)
         padded[rows] = column
         return padded
+
+
+def _in_evaluate_policy(rows: int) -> bool:
+    """Whether SB3's or sb3-contrib's is running on this many rows. Neither tells its env."""
+    return any(
+        frame.f_globals.get("__name__") in _EVALUATORS and frame.f_locals["env"].num_envs == rows
+        for frame, _ in walk_stack(currentframe())
+    )
 
 
 def _step_infos(outcomes: Outcomes, ended: np.ndarray) -> list[Info]:

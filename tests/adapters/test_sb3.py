@@ -136,6 +136,14 @@ def test_attributes():
         assert envs.get_attr("unwrapped.bumps") == [2, 0, 2]  # only the wrapper was set
         assert envs.get_attr("settings.physics.gravity", -3) == [9.8]
         assert envs.get_attr("bumps", []) == []
+        envs.set_attr(["unwrapped", "bumps"], 5, indices=1)
+        assert envs.get_attr(("unwrapped", "bumps")) == [2, 5, 2]
+        assert envs.env_method(("unwrapped", "bump"), indices=1) == [6]
+        assert envs.has_attr(["settings", "physics"])
+        assert not envs.has_attr(("settings", "missing"))
+        for path in (), ("settings", 0), None:
+            with pytest.raises(TypeError, match="a tuple or list of names"):
+                envs.get_attr(path)
         with pytest.raises(AttributeError, match="missing"):
             envs.get_attr("missing")
         with pytest.raises(IndexError, match="from -3 to 2, found 3"):

@@ -1,6 +1,8 @@
+import sys
 import time
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +16,8 @@ from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 import rollout
 from rollout._os.memory import free_memory
 from rollout.adapters import sb3
-from rollout.adapters.sb3 import VecEnv, skip_padding
-from tests.support.adapter_envs import Duel, Lineups, Teams, Troubled, assert_same
+from rollout.adapters.sb3 import SB3MultipleInstanceEnv, VecEnv, skip_padding
+from tests.support.adapter_envs import Duel, Lineups, SimGym, Teams, Troubled, assert_same
 
 
 def build(env_fns, num_workers=0, **keywords):
@@ -187,3 +189,54 @@ def test_free_memory_heeds_cgroups(tmp_path):
     write("sys/fs/cgroup/jobs/memory.stat", "active_file 100\ninactive_file 20\n")
     assert free_memory(tmp_path) == 2120
     assert free_memory() > 0
+
+
+@pytest.fixture
+def rlgym_sim(monkeypatch):
+    """It is on no package index, so a class with the constructor of its `Gym` stands in."""
+    monkeypatch.setitem(sys.modules, "rlgym_sim.gym", SimpleNamespace(Gym=SimGym))
+
+
+def sim_match(*sizes):
+    return SimpleNamespace(agents=max(sizes), sizes=sizes)
+
+
+@pytest.mark.usefixtures("rlgym_sim")
+def test_a_list_of_matches_is_padded_without_being_asked():
+    given = [sim_match(3, 1), sim_match(2)]
+    with closing(SB3MultipleInstanceEnv(given, None, 0, 4, 0.8, True)) as envs:
+        assert (envs.n_agents_per_env, envs.num_envs) == ([3, 2], 5)
+        assert envs.get_attr(("_match", "agents")) == [3, 3, 3, 2, 2]
+        assert envs.get_attr("settings") == 5 * [(True, 0.8, 4, 1, 1)]
+        assert len(set(envs.get_attr("pid"))) == 2
+        assert envs.reset()[:, 0].tolist() == [1, 0, 0, 1, 2]
+        for t in 1, 2, 3:
+            obs, rewards, dones, _ = envs.step(np.ones((5, 2)))
+            assert (rewards.tolist(), dones.tolist()) == ([1, 0, 0, 1, 1], 5 * [t == 3])
+        assert obs[:, 0].tolist() == [1, 2, 3, 1, 2]
+
+
+@pytest.mark.usefixtures("rlgym_sim")
+@pytest.mark.parametrize("num_instances", [2, "auto"])
+def test_a_function_is_called_for_each_instance(monkeypatch, num_instances):
+    monkeypatch.setattr(sb3, "usable_cpus", lambda: 2)
+    sizes = iter([1, 4])
+    with closing(SB3MultipleInstanceEnv(lambda: sim_match(next(sizes)), num_instances)) as envs:
+        assert envs.n_agents_per_env == [1, 4]
+        assert envs.get_attr("settings", 0) == [(False, 0.5, 8, 1, 1)]
+
+
+@pytest.mark.usefixtures("rlgym_sim")
+def test_what_is_no_match_is_refused():
+    with pytest.raises(TypeError, match="num_instances"):
+        SB3MultipleInstanceEnv(partial(sim_match, 2))
+    for wrong in sim_match(2), [partial(sim_match, 2)], lambda: Teams([2]):
+        with pytest.raises(TypeError, match="expected a list of rlgym_sim matches"):
+            SB3MultipleInstanceEnv(wrong, 1)
+
+
+@pytest.mark.parametrize(("free", "expected"), [(2**50, 64), (2**30, 5), (0, 1)])
+def test_the_estimate_heeds_cpus_and_memory(monkeypatch, free, expected):
+    monkeypatch.setattr(sb3, "usable_cpus", lambda: 64)
+    monkeypatch.setattr(sb3, "free_memory", lambda: free)
+    assert SB3MultipleInstanceEnv.estimate_supported_processes() == expected

@@ -7,8 +7,10 @@ import pytest
 import torch
 from gymnasium import spaces
 from sb3_contrib import TRPO, MaskablePPO, RecurrentPPO
+from sb3_contrib.common.maskable import evaluation as maskable
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common import vec_env
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 
 import rollout
@@ -153,13 +155,29 @@ def test_no_monitor_reports_an_episode_of_padding(monitor):
     assert sorted(returns) == sorted(lengths) == sorted(2 * [1, 1, 2, 5, 5, 5])
 
 
-def test_a_row_that_evaluation_would_wait_for_is_reported():
-    with build(padding=True, max_agents=[2, 3]) as envs:
-        envs.reset()
-        with pytest.warns(rollout.StallWarning, match="row 4 has had no agent") as caught:
-            for _ in range(102 * len(EPISODE)):
-                envs.step(np.zeros(5, int))
-    assert len(caught) == 1
+@pytest.mark.parametrize("monitor", [VecMonitor, vec_env.VecMonitor])
+@pytest.mark.parametrize(
+    ("algorithm", "evaluate"), [(PPO, evaluate_policy), (MaskablePPO, maskable.evaluate_policy)]
+)
+def test_evaluation_ends_although_slots_are_never_filled(algorithm, evaluate, monitor):
+    with build(padding=True, max_agents=[2, 5]) as envs:
+        model = model_of(algorithm, envs)
+        returns, lengths = evaluate(model, monitor(envs), 28, return_episode_rewards=True)
+        assert returns == lengths
+        assert (len(lengths), set(lengths)) == (28, set(LENGTHS))
+
+        envs.reset()  # for any other caller, agents keep to the lowest slots
+        for _ in range(3 * len(EPISODE)):
+            envs.step(np.zeros(7, int))
+            assert not envs.active[4:].any()
+
+
+def test_evaluation_in_a_callback_ends_and_moves_no_agent_of_the_training_envs():
+    with build(padding=True) as envs, build(padding=True) as others:
+        callback = EvalCallback(VecMonitor(others), n_eval_episodes=8, eval_freq=4, verbose=0)
+        model = skip_padding(model_of(PPO, VecMonitor(envs))).learn(1, callback)
+    assert 1 <= callback.last_mean_reward <= 5
+    assert model.rollout_buffer.active.any(0).tolist() == 2 * [True, True, False, False]
 
 
 def test_the_monitor_s_file_and_the_normalizer_s_moments_are_the_agents(tmp_path):

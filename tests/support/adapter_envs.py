@@ -238,6 +238,29 @@ class Teams:
         return self.observe(), self.bare(list(actions[:, 0])), self.t == 3, {"t": self.t}
 
 
+class SimGym(Teams):
+    """Built as `rlgym_sim.gym.Gym` is."""
+
+    def __init__(
+        self,
+        match,
+        copy_gamestate_every_step,
+        dodge_deadzone,
+        tick_skip,
+        gravity,
+        boost_consumption,
+    ):
+        super().__init__(match.sizes)
+        self._match, self.pid = match, os.getpid()
+        self.settings = (
+            copy_gamestate_every_step,
+            dodge_deadzone,
+            tick_skip,
+            gravity,
+            boost_consumption,
+        )
+
+
 class Duel:
     """An RLGym 2 match, whose agents earn their action for 4 steps."""
 
