@@ -174,7 +174,7 @@ class CallerState:
             terminated[agent], truncated[agent] = ended, cut
             timesteps.append(
                 Timestep(
-                    env_id,
+                    env_id,  # type: ignore[arg-type]  # its stub says str, but ids are numbers
                     link,
                     previous,
                     agent,
