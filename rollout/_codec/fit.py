@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -93,6 +94,20 @@ def offsets(value: Any, rows: int) -> np.ndarray:
     if array[0] != 0 or (array[1:] < array[:-1]).any():
         raise Misfit(f"expected offsets that start at 0 and never fall, found {array}")
     return array
+
+
+def reward(value: Any, vectors: bool) -> Any:
+    """A float or, if `vectors` are allowed and it has several numbers, a new float64 array."""
+    if vectors:
+        with suppress(TypeError, ValueError):
+            array = as_array(value)
+            if array.ndim == 1 and len(array) > 1 and array.dtype.kind in "biuf":
+                return array.astype(np.float64)
+    return float(single(value, "biuf", "one number or a vector" if vectors else "one number"))
+
+
+def numbers(count: int) -> str:
+    return "one number" if count == 1 else f"{count} numbers"
 
 
 def single(value: Any, kinds: str, expected: str) -> Any:

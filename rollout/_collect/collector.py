@@ -7,6 +7,7 @@ from typing import Any, Generic, overload
 
 from rollout._collect.evaluation import Evaluation, reset_after_evaluation
 from rollout._collect.policy_runner import Policy, PolicyRunner
+from rollout._collect.recorder import OpenMoves, Recorder
 from rollout._collect.thread_pools import ThreadLimit
 from rollout._data.batch import Batch, InfoKeys, key_defaults
 from rollout._data.episodes import Episodes
@@ -82,7 +83,8 @@ class Collector(Generic[RolloutT, EpisodesT]):
         self._runners: list[PolicyRunner] = []  # by the number of the role
         self._recording = False  # a call is unfinished
         self._expected_steps = 0
-        self._lost = 0  # rows that got an action, and will get no outcome
+        self._lost = 0  # rows that got an action, and had no outcome once nothing was in flight
+        self._open_moves: dict[int, OpenMoves] = {}  # by the number of the role
         self._finished: Any = None  # a result that Ctrl-C kept from being returned
 
     @property
@@ -203,6 +205,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
             scheduler.restart_clocks()
             self._recording = True
             self._expected_steps = 2 + rows // self._count_living() if rows else horizon
+            self._reopen_moves()
         elif scheduler.unstarted:
             self._drain(deferral)
         while True:
@@ -215,6 +218,14 @@ class Collector(Generic[RolloutT, EpisodesT]):
             self._drain(deferral)
             if not rows or self._count("settled") >= rows:  # else a restart has lost some
                 return self._finish()
+
+    def _reopen_moves(self) -> None:
+        if self._open_moves:
+            idle = self._scheduler.peek_idle().acting
+            for number, moves in self._open_moves.items():
+                recorder = self._recorder(number, len(idle[number]))
+                recorder.reopen(idle[number], moves)
+            self._open_moves = {}
 
     @contextmanager
     def _exclusive(self) -> Iterator[Deferral]:
@@ -243,8 +254,12 @@ class Collector(Generic[RolloutT, EpisodesT]):
 
         heed()
         self._core.gather(False, _HEED_SECONDS, heed)
-        batches = self._core.deliver(self._scheduler.peek())
+        batches = self._core.deliver(delivery := self._scheduler.peek())
         error = None
+        if delivery.has_unplayed and self._recording:  # perhaps of a role that has not acted yet
+            for number, role in enumerate(self._core.roles):
+                if self._records(role) and len(delivery.unplayed(number)):
+                    self._recorder(number, 1)
         for number, runner in enumerate(self._runners):
             if runner.recorder is not None:
                 error = runner.recorder.add_outcomes(batches[number]) or error
@@ -262,7 +277,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
             runner = self._runner(number)
             policy = runner.policy_in(self._policies)
             if self._recording and runner.recorder is None and self._records(runner.role):
-                runner.record(self._info_keys, rows, self._expected_steps)
+                self._recorder(number, rows)
             act = runner.decide(policy, batch, deferral)
             self._threads.count(rows)
             checked[number] = act.action, rows
@@ -276,15 +291,18 @@ class Collector(Generic[RolloutT, EpisodesT]):
         return bool(decided)
 
     def _finish(self) -> None:
-        rollouts = {}
+        rollouts, scheduler, origin = {}, self._scheduler, self._core.settings.seeds.origin
         try:
-            for number, living in enumerate(self._scheduler.peek_living().acting):
-                runner = self._runner(number)
-                if self._records(runner.role):
-                    recorder = runner.recorder or runner.record(self._info_keys, 0, 0)
-                    rollouts[runner.role] = recorder.finish(
-                        living, self._core.settings.seeds.origin
+            living, idle = scheduler.peek_living().acting, scheduler.peek_idle().acting
+            for number, role in enumerate(self._core.roles):
+                if self._records(role):
+                    moves = scheduler.turn_clocks() if self._recording else {}
+                    recorder = self._recorder(number, 0)
+                    rollouts[role], still_open = recorder.finish(
+                        living[number], idle[number], origin, moves
                     )
+                    if still_open:
+                        self._open_moves[number] = still_open
         finally:
             self._stop_recording()
         self._finished = self._core.by_role(rollouts)
@@ -297,9 +315,13 @@ class Collector(Generic[RolloutT, EpisodesT]):
     def _runner(self, number: int) -> PolicyRunner:
         """Made when first needed, since any new life can bring a new role."""
         while number >= (known := len(self._runners)):
-            layouts = self._scheduler.observations[known], self._scheduler.actions[known]
+            layouts = self._scheduler.formats[known], self._scheduler.actions[known]
             self._runners.append(PolicyRunner(self._core.roles[known], *layouts))
         return self._runners[number]
+
+    def _recorder(self, number: int, lives: int) -> Recorder:
+        runner = self._runner(number)
+        return runner.recorder or runner.record(self._info_keys, lives, self._expected_steps)
 
     def _records(self, role: Any) -> bool:
         return self._record is None or role in self._record

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollout._data.batch import Batch
+from rollout._data.batch import Batch, Standings
 from rollout._data.episodes import Episodes
 from rollout._data.scores import is_unscored
 from rollout._pool.pool import Pool
@@ -45,19 +45,15 @@ class Evaluation:
 
     def add(self, batches: dict[Any, Batch]) -> bool:
         """Note the lives that ended. True if that completes an env's quota."""
-        over = set()
+        over: set[int] = set()
         for role, batch in batches.items():
             ends = batch.outcomes
             rows = np.flatnonzero(ends.terminated | ends.truncated)
             if len(rows):
-                ended = Episodes.of(ends, rows)
-                self._tables[role].append(ended)
-                for row, unscored in zip(rows.tolist(), is_unscored(ended), strict=True):
-                    env_id, number = int(ends.env_id[row]), next(self._numbers[role])
-                    life = Ended(role, number, ends._mid_game[row], unscored)
-                    self._under_way[env_id].append(life)
-                    if ends.episode_over[row]:
-                        over.add(env_id)
+                self._note(role, ends, rows)
+                over.update(ends.env_id[ends.episode_over].tolist())
+            if batch._delivery.has_unplayed and len(batch.unplayed):
+                self._note(role, batch.unplayed, np.arange(len(batch.unplayed)))
         for env_id in over:
             self._end_episode(env_id, self._under_way.pop(env_id))
         for batch in batches.values():
@@ -76,6 +72,13 @@ class Evaluation:
                 episodes.returns[at] = table.returns[each].sum(0)
                 episodes.lengths[at] = table.lengths[each].sum()
         return episodes
+
+    def _note(self, role: Any, ends: Standings, rows: np.ndarray) -> None:
+        ended = Episodes.of(ends, rows)
+        self._tables[role].append(ended)
+        for row, unscored in zip(rows.tolist(), is_unscored(ended), strict=True):
+            life = Ended(role, next(self._numbers[role]), ends._mid_game[row], unscored)
+            self._under_way[int(ends.env_id[row])].append(life)
 
     def _end_episode(self, env_id: int, lives: list[Ended]) -> None:
         """Under a life-loss wrapper, it may be only a part of a game."""

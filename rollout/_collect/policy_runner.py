@@ -9,6 +9,7 @@ from rollout._codec.layout import Layout
 from rollout._collect.recorder import Recorder
 from rollout._collect.recurrent import States
 from rollout._data.batch import Batch
+from rollout._data.rows import RowFormat
 from rollout._data.snapshots import restored, snapshot
 from rollout._os.interrupts import Deferral
 from rollout.errors import Misfit, UsageError
@@ -30,10 +31,10 @@ class Act:
 class PolicyRunner:
     """It reads a batch's `_rows`, since the policy may edit the batch's own columns."""
 
-    def __init__(self, role: str | None, observations: Layout, actions: Layout) -> None:
+    def __init__(self, role: str | None, rows: RowFormat, actions: Layout) -> None:
         self.role = role
         self.recorder: Recorder | None = None  # during a call that stores this role
-        self._layouts = observations, actions
+        self._layouts = rows, actions
         self._states = States()
         self._owner: Any = None  # the policy whose states those are
 

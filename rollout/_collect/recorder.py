@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from rollout._codec.layout import Layout
 from rollout._codec.values import load, place_of
 from rollout._collect.recurrent import States
 from rollout._collect.store import Store, permute
-from rollout._data.batch import REQUIRED, Batch, Infos, Outcomes, pick_path
+from rollout._data.batch import REQUIRED, Batch, Infos, Outcomes, Standings, pick_path
 from rollout._data.episodes import Episodes
-from rollout._data.rows import Rows
+from rollout._data.global_states import GlobalStates
+from rollout._data.rows import RowFormat, Rows
 from rollout._data.snapshots import Containers, form
 from rollout._data.tails import Tails, join_states
 from rollout._data.transitions import Rollout
@@ -21,28 +22,43 @@ from rollout._tree import Tree
 from rollout.errors import AbsentInfo, Misfit, UsageError
 
 _MOST_RESERVED_BYTES = 2**32
+_OTHER_EXTRAS = (
+    ". Moves of the last call await their outcomes with their own extras; "
+    "to give them up, call flush() and pool.reset()"
+)
+
+
+class OpenMoves(NamedTuple):
+    """The moves of turn-based envs that had no outcome when their call ended."""
+
+    numbers: dict[tuple[int, int], int]  # by life and step: where its action and extras are
+    actions: Tree
+    extras: Tree
 
 
 class Recorder:
     def __init__(
         self,
-        layouts: tuple[Layout, Layout],
+        layouts: tuple[RowFormat, Layout],
         states: States,
         info_keys: Mapping[str, Any],
         lives: int,
         expected_steps: int,
     ) -> None:
         rows = lives * expected_steps
-        if rows * max(layouts[0].least_bytes, 64) > _MOST_RESERVED_BYTES:
+        if rows * max(layouts[0].observations.least_bytes, 64) > _MOST_RESERVED_BYTES:
             rows = lives  # the call may be meant to be interrupted, so they grow as they come
         self.store = Store(layouts[0], rows, lives)
-        self._action_layout = layouts[1]
+        self._format, self._action_layout = layouts
         self._states = states
         self._info_keys = info_keys
         self._infos: dict[str, list[Any]] = {key: [] for key in info_keys}
         self._actions: list[Tree] = []
         self._extras: list[Tree] = []
         self._extras_form: Any = None
+        self._only_reopened = False
+        self._vectors: list[tuple[np.ndarray, np.ndarray]] = []  # outcomes' rewards and returns
+        self._unplayed: list[Episodes] = []
         self._tail_states: list[tuple[int, Tree]] = []
         self._containers: Containers = None
         self._tails_seen = 0
@@ -52,8 +68,17 @@ class Recorder:
         found = form(extras) if extras else {}
         if self._extras and found != self._extras_form:
             problem = f"expected rows of {self._extras_form} as before, found {found}"
-            raise Misfit(problem).within("extras")
-        self._extras_form = found
+            raise Misfit(problem + _OTHER_EXTRAS * self._only_reopened).within("extras")
+        self._extras_form, self._only_reopened = found, False
+
+    def reopen(self, idle: Rows, moves: OpenMoves) -> None:
+        """Take over an earlier call's moves, if these agents still wait for their outcomes."""
+        numbers = np.array([moves.numbers.get(key, -1) for key in _keys(idle)], np.int64)
+        if len(rows := np.flatnonzero(numbers >= 0)):
+            actions, extras = tree.take((moves.actions, moves.extras), numbers[rows])
+            self.check(extras)
+            self.add_actions(idle.take(rows), actions, extras)
+            self._only_reopened = True
 
     def add_actions(self, rows: Rows, actions: Tree, extras: Tree) -> None:
         self.store.open(rows)
@@ -67,17 +92,27 @@ class Recorder:
         self.store.settle(outcomes)
         if self._info_keys:
             problem = self._add_infos(outcomes)
+        if self._format.reward_size > 1:
+            self._vectors.append((outcomes.rewards(), outcomes.returns()))
+        if delivery.has_unplayed and len(unplayed := delivery.unplayed(batch._role)):
+            self._unplayed.append(Episodes.of(Standings(unplayed), np.arange(len(unplayed))))
         if delivery.has_cuts:
             self.store.close(delivery.cut(batch._role), True)
         if self.store.tail_count > self._tails_seen:
             self._keep_tail_states()
         return problem
 
-    def finish(self, living: Rows, origin: int) -> Rollout:
+    def finish(
+        self, living: Rows, idle: Rows, origin: int, moves: dict[int, int]
+    ) -> tuple[Rollout, OpenMoves | None]:
         if os.getpid() != self._pid:  # a forked child would sort its parent's observations
             raise UsageError("the rows belong to the process that collected them")
         store = self.store
+        actions = tree.join(self._actions or [self._action_layout.stack([])])
+        extras = tree.join(self._extras or [{}])
+        open_moves = _open_moves(idle, store.open_steps(idle), actions, extras)
         store.close(living, False)
+        store.close(idle, False)
         self._keep_tail_states()
         everything = store.order()
         order = everything[: store.settled]
@@ -99,22 +134,50 @@ class Recorder:
         tails = Tails(None, state, Infos(store.tail_infos), names, origin, lost)[tail_of[last]]
         tails.obs = _reordered(tail_observations, tail_of[last], len(last))
         ends = store.tail_table()[tail_of[last]]
+        returns = ends["total"]
+        if self._format.reward_size > 1:
+            rewards, totals = self._joined_vectors()
+            columns["reward"], returns = rewards[outcome_of], totals[outcome_of[last]]
+        global_states = None
+        if (logged := store.finish_global_states()) is not None:
+            values, of_step, of_tail = logged
+            next_at = of_step[order][columns["next_row"]]
+            next_at[last] = of_tail[tail_of[last]]
+            global_states = GlobalStates.of(values, of_step[order], next_at)
         finals = Outcomes.of(
             **{name: columns[name][last] for name in ("env_id", "agent", "life", "terminated")},
-            returns=ends["total"],
+            returns=returns,
             step=ends["step"],
             infos=tails.infos,
             _monitored=ends["monitored"].astype(bool),
         )
-        return Rollout(
+        episodes = Episodes.of(finals, np.flatnonzero(ends["ended"]))
+        data = Rollout(
             **columns,  # type: ignore[arg-type]
             obs=_reordered(observations, everything, len(order)),
-            action=tree.take(tree.join(self._actions or [self._action_layout.stack([])]), order),
-            extras=tree.take(tree.join(self._extras or [{}]), order),
+            action=tree.take(actions, order),
+            extras=tree.take(extras, order),
             infos={key: _info_column(found, outcome_of) for key, found in self._infos.items()},
-            ends=(tails, Episodes.of(finals, np.flatnonzero(ends["ended"]))),
+            ends=(tails, episodes.with_unplayed(list(map(self._widened, self._unplayed)))),
             containers=self._containers,
+            moves=moves,
+            global_states=global_states,
         )
+        return data, open_moves
+
+    def _joined_vectors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards and returns of all outcomes. Those before the first vector were zeros."""
+        earlier = self.store.outcomes - sum(len(rewards) for rewards, _ in self._vectors)
+        zeros = np.zeros((earlier, self._format.reward_size))
+        return tree.join([(zeros, zeros), *self._vectors])
+
+    def _widened(self, episodes: Episodes) -> Episodes:
+        """Those that ended before the first vector reward had plain zeros."""
+        if episodes.returns.ndim == 1 and self._format.reward_size > 1:
+            episodes.returns, episodes.scores = np.zeros(
+                (2, len(episodes), self._format.reward_size)
+            )
+        return episodes
 
     def _add_infos(self, outcomes: Rows) -> Exception | None:
         blobs, problem = outcomes.blobs("info"), None
@@ -141,6 +204,17 @@ class Recorder:
                 self._containers = self._states.containers
         self._tail_states.append((count, state))
         self._tails_seen += count
+
+
+def _keys(rows: Rows) -> list[tuple[int, int]]:
+    return list(zip(rows.column("life").tolist(), rows.column("step").tolist(), strict=True))
+
+
+def _open_moves(idle: Rows, steps: np.ndarray, actions: Tree, extras: Tree) -> OpenMoves | None:
+    if not len(rows := np.flatnonzero(steps >= 0)):
+        return None
+    numbers = {key: number for number, key in enumerate(_keys(idle.take(rows)))}
+    return OpenMoves(numbers, *tree.take((actions, extras), steps[rows]))
 
 
 def _info_column(values: list[Any], rows: np.ndarray) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from rollout._codec.buffer cimport Buffer, extend
-from rollout._codec.layout cimport Column, Layout
+from rollout._codec.layout cimport Column
 from rollout._collect.state_index cimport StateIndex
-from rollout._protocol.record cimport MONITORED, TERMINATED, TRUNCATED, Item, Record
-from rollout._data.rows cimport Row, Rows, read_observation
+from rollout._protocol.record cimport MONITORED, TERMINATED, TRUNCATED, VECTOR, Item, Record
+from rollout._data.rows cimport Row, RowFormat, Rows, read_global_state, read_observation
 from rollout._codec.values cimport new_array
 
 import numpy as np
@@ -49,21 +49,46 @@ cdef tuple WHOLE_COLUMNS = ("life", "step", "t", "env_id", "agent", "next_row", 
 
 
 @cython.final
+@cython.internal
+cdef class GlobalStateLog:
+    """Rows of one env step come together, and share one entry."""
+
+    cdef Column column
+    cdef int64_t count
+    cdef Record record  # where the latest entry came from
+    cdef uint32_t offset
+
+    cdef int note(self, Row* row, Buffer numbers) except -1:
+        """Append the number of this row's entry to `numbers`."""
+        if <Record>row.record is not self.record or row.item.global_state_at != self.offset:
+            read_global_state(row, self.column)
+            self.record, self.offset = <Record>row.record, row.item.global_state_at
+            self.count += 1
+        (<int64_t*>extend(numbers, 8))[0] = self.count - 1
+        return 0
+
+
+@cython.final
 cdef class Store:
     """One role's steps, in the order of their actions. Observations come from the records."""
 
     cdef Column observations, tail_observations
     cdef Buffer steps, tails
     cdef Buffer latest  # by agent_index: its last step, or -1
-    cdef int64_t outcomes
-    cdef readonly Py_ssize_t opened, settled, tail_count
+    cdef GlobalStateLog global_states  # None if the pool has none
+    cdef Buffer step_states, tail_states  # numbers in that log
+    cdef readonly Py_ssize_t outcomes, opened, settled, tail_count
     cdef readonly list tail_infos, tail_names
     cdef readonly dict object_rewards  # by step, still encoded
 
-    def __cinit__(self, Layout layout not None, Py_ssize_t expected_steps, Py_ssize_t lives):
+    def __cinit__(self, RowFormat format not None, Py_ssize_t expected_steps, Py_ssize_t lives):
         with copy_on_write():
-            self.observations = layout.column(expected_steps)
-        self.tail_observations = layout.column(lives)
+            self.observations = format.observations.column(expected_steps)
+        self.tail_observations = format.observations.column(lives)
+        if format.global_state is not None:
+            self.global_states = GlobalStateLog()
+            self.global_states.column = format.global_state.column(lives)
+            self.step_states, self.tail_states = Buffer(), Buffer()
         self.steps, self.tails, self.latest = Buffer(), Buffer(), Buffer()
         self.tail_infos, self.tail_names, self.object_rewards = [], [], {}
 
@@ -89,6 +114,8 @@ cdef class Store:
         for index in range(rows.count):
             item = rows.row(index).item
             read_observation(rows.row(index), self.observations)
+            if self.global_states is not None:
+                self.global_states.note(rows.row(index), self.step_states)
             agent_index = self.agent_index(item)
             step = <Step*>extend(self.steps, sizeof(Step))
             step[0] = Step(
@@ -119,9 +146,24 @@ cdef class Store:
                 self.step(step.previous).next = number
             if step.terminated or step.truncated:
                 self.add_tail(number, row, True)
-            if row.item.reward_at:
+            if row.item.reward_at and not row.item.flags & VECTOR:
                 self.object_rewards[number] = (<Record>row.record).blob(row.item.reward_at)
         self.outcomes += outcomes.count
+
+    def open_steps(self, Rows rows not None):
+        """For each of these observations, the step from it that has no outcome yet, or -1."""
+        cdef Py_ssize_t index
+        cdef Item* item
+        cdef int64_t number
+        found = np.full(rows.count, -1, np.int64)
+        cdef int64_t[::1] numbers = found
+        for index in range(rows.count):
+            item = rows.row(index).item
+            number = self.agent_index(item)[0]
+            if number >= 0 and self.step(number).outcome < 0:
+                if self.step(number).life == item.life and self.step(number).step == item.step:
+                    numbers[index] = number
+        return found
 
     def close(self, Rows lives not None, bint truncate):
         """End these lives at their latest observation. A step without an outcome is left out."""
@@ -140,6 +182,8 @@ cdef class Store:
     cdef int add_tail(self, int64_t number, Row* row, bint ended) except -1:
         cdef Item* item = row.item
         read_observation(row, self.tail_observations)
+        if self.global_states is not None:
+            self.global_states.note(row, self.tail_states)
         self.tail_infos.append((<Record>row.record).blob(item.info_at))
         self.tail_names.append((<Record>row.record).blob(item.name_at))
         (<Tail*>extend(self.tails, sizeof(Tail)))[0] = Tail(
@@ -205,6 +249,17 @@ cdef class Store:
     def finish(self):
         """The steps' observations, and the tails'. Call it once."""
         return self.observations.finish(), self.tail_observations.finish()
+
+    def finish_global_states(self):
+        """The distinct ones, and which each step and each tail has. Call it once."""
+        if self.global_states is None:
+            return None
+        states = self.global_states.column.finish()
+        return states, as_numbers(self.step_states), as_numbers(self.tail_states)
+
+
+cdef as_numbers(Buffer numbers):
+    return np.frombuffer(numbers.data[:numbers.size] if numbers.size else b"", np.int64)
 
 
 def permute(cnp.ndarray array not None, const int64_t[::1] order not None):

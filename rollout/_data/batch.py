@@ -28,6 +28,9 @@ class Tables(Protocol):
     @property
     def has_cuts(self) -> bool: ...
     def cut(self, role: int) -> Rows: ...
+    @property
+    def has_unplayed(self) -> bool: ...
+    def unplayed(self, role: int) -> Rows: ...
 
 
 def key_defaults(info_keys: InfoKeys) -> dict[str, Any]:
@@ -156,15 +159,25 @@ class Table(OverRows):
         return {env_id: load(blob) for env_id, blob in blobs.items() if blob}
 
 
-class Outcomes(Table):
-    """What actions led to. `step` counts the steps of the life, this one included."""
+class Standings(Table):
+    """How lives stand. `step` counts their steps so far."""
 
     terminated = _column("terminated")
     truncated = _column("truncated")
     episode_over = _column("episode_over")  # for the whole env, not just this agent
-    returns = _column("total")  # of the life so far
     _monitored = _column("monitored")
     _mid_game = _column("mid_game")
+
+    @lazy
+    def returns(self) -> np.ndarray:
+        """Of the life so far."""
+        return self._rows.returns()
+
+
+class Outcomes(Standings):
+    """What actions led to. `step` counts the steps of the life, this one included."""
+
+    next_global_state = lazy(lambda table: table._rows.global_states())
 
     @lazy
     def reward(self) -> np.ndarray:
@@ -183,6 +196,8 @@ class Outcomes(Table):
 
 class Cut(Table):
     """Lives that a restart, reset or removal ended with no final step."""
+
+    global_state = lazy(lambda table: table._rows.global_states())
 
     @lazy
     def obs(self) -> Any:
@@ -206,6 +221,16 @@ class Batch(Table):
         self._role = role
         self._rows = rows = delivery.acting[role]
         self.obs = rows.observations()
+
+    @lazy
+    def global_state(self) -> Any:
+        """The env's `state()` for each row, or None unless the pool has `global_state=True`."""
+        return self._rows.global_states()
+
+    @lazy
+    def unplayed(self) -> Standings:
+        """Lives of turn-based envs that ended before their first move."""
+        return Standings(self._delivery.unplayed(self._role))
 
     @lazy
     def outcomes(self) -> Outcomes:

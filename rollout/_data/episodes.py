@@ -69,5 +69,13 @@ class Episodes(Columns):
         ids, reals, flags = np.empty(0, np.int64), np.empty(0), np.empty(0, bool)
         return cls(ids, ids, ids, reals, ids, flags, Infos([]), reals, ids)
 
+    def with_unplayed(self, others: Sequence["Episodes"]) -> "Episodes":
+        """These, and then the entries of length 0 among `others`, in an order free of timing."""
+        found = [each[each.lengths == 0] for each in others if not each.lengths.all()]
+        if not found:
+            return self
+        unplayed = Episodes.join(found)
+        return Episodes.join([self, unplayed[np.lexsort((unplayed.life, unplayed.env_id))]])
+
     def __len__(self) -> int:
         return len(self.env_id)

@@ -71,9 +71,9 @@ class Successors:
         """Whether the successors of these rows are exactly `obs[at]`."""
         place = self.place[rows]
         last = place < 0
-        inner = _same(self.obs, place[~last], obs, at[~last])
+        inner = same(self.obs, place[~last], obs, at[~last])
         self._after_reading(len(rows))
-        return inner and _same(tails, self.tail[rows[last]], obs, at[last])
+        return inner and same(tails, self.tail[rows[last]], obs, at[last])
 
     def _after_reading(self, rows: int) -> None:
         if 2 * rows >= len(self.place):  # it takes time by the size of the whole
@@ -101,18 +101,18 @@ def _form(array: np.ndarray) -> tuple[np.dtype, tuple[int, ...]]:
     return array.dtype, array.shape[1:]
 
 
-def _same(left: Tree, left_rows: np.ndarray, right: Tree, right_rows: np.ndarray) -> bool:
+def same(left: Tree, left_rows: np.ndarray, right: Tree, right_rows: np.ndarray) -> bool:
     if not len(left_rows):
         return True
     if isinstance(left, Mapping) and isinstance(right, Mapping) and list(left) == list(right):
-        return all(_same(left[key], left_rows, right[key], right_rows) for key in left)
+        return all(same(left[key], left_rows, right[key], right_rows) for key in left)
     if isinstance(left, tuple) and isinstance(right, tuple) and len(left) == len(right):
-        return all(_same(a, left_rows, b, right_rows) for a, b in zip(left, right, strict=True))
+        return all(same(a, left_rows, b, right_rows) for a, b in zip(left, right, strict=True))
     if isinstance(left, Ragged) and isinstance(right, Ragged):
         left, right = left[left_rows], right[right_rows]
         items = np.arange(left.offsets[-1])
         alike = np.array_equal(left.offsets, right.offsets)
-        return alike and _same(left.values, items, right.values, items)
+        return alike and same(left.values, items, right.values, items)
     if not (isinstance(left, np.ndarray) and isinstance(right, np.ndarray)):
         return False
     if _form(left) != _form(right):

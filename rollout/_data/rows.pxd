@@ -12,8 +12,14 @@ cdef struct Row:
 
 
 @cython.final
+cdef class RowFormat:
+    cdef readonly Layout observations, global_state
+    cdef public Py_ssize_t reward_size  # 0 until a reward has shown it
+
+
+@cython.final
 cdef class Rows(Buffer):
-    cdef Layout layout
+    cdef readonly RowFormat format
     cdef list records  # keeps the rows' records alive
     cdef Py_ssize_t count
 
@@ -30,10 +36,16 @@ cdef class Rows(Buffer):
         return 0
 
 
-cdef Rows new_rows(Layout layout, Py_ssize_t expected)
+cdef Rows new_rows(RowFormat format, Py_ssize_t expected)
 
 
 cdef inline int read_observation(Row* row, Column column) except -1:
     cdef Cursor cursor
     (<Record>row.record).seek(&cursor, row.item.data_at)
+    return column.read(&cursor, 1)
+
+
+cdef inline int read_global_state(Row* row, Column column) except -1:
+    cdef Cursor cursor
+    (<Record>row.record).seek(&cursor, row.item.global_state_at)
     return column.read(&cursor, 1)

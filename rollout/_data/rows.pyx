@@ -5,7 +5,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
-from rollout._codec.buffer cimport Buffer
+from rollout._codec.buffer cimport Buffer, Cursor, take
 from rollout._codec.layout cimport Column, Layout
 from rollout._protocol.record cimport (
     EPISODE_OVER,
@@ -13,6 +13,7 @@ from rollout._protocol.record cimport (
     MONITORED,
     TERMINATED,
     TRUNCATED,
+    VECTOR,
     Item,
     Record,
 )
@@ -54,9 +55,18 @@ cdef dict value_offsets = {
 }
 
 
-cdef Rows new_rows(Layout layout, Py_ssize_t expected):
+@cython.final
+cdef class RowFormat:
+    """How to read the rows of one role."""
+
+    def __cinit__(self, Layout observations not None, Layout global_state):
+        self.observations = observations
+        self.global_state = global_state
+
+
+cdef Rows new_rows(RowFormat format, Py_ssize_t expected):
     cdef Rows rows = Rows.__new__(Rows)
-    rows.layout = layout
+    rows.format = format
     rows.records = []
     if expected:
         rows.grow(expected * sizeof(Row) + 1)
@@ -70,11 +80,31 @@ cdef class Rows(Buffer):
         return self.count
 
     cpdef observations(self):
-        cdef Column column = self.layout.column(self.count)
+        cdef Column column = self.format.observations.column(self.count)
         cdef Py_ssize_t index
         for index in range(self.count):
             read_observation(self.row(index), column)
         return column.finish()
+
+    def global_states(self):
+        """One for each row, or None if the pool does not ask for them."""
+        if self.format.global_state is None:
+            return None
+        cdef Column column = self.format.global_state.column(self.count)
+        cdef Py_ssize_t index
+        for index in range(self.count):
+            read_global_state(self.row(index), column)
+        return column.finish()
+
+    def take(self, indices):
+        """These rows, in a table of their own."""
+        cdef Rows taken = new_rows(self.format, len(indices))
+        cdef Py_ssize_t index
+        for index in indices:
+            if not 0 <= index < self.count:
+                raise IndexError(f"expected a row below {self.count}, found {index}")
+            taken.add(<Record>self.row(index).record, self.row(index).item)
+        return taken
 
     def column(self, str name):
         cdef Form form
@@ -98,8 +128,10 @@ cdef class Rows(Buffer):
         return array
 
     def rewards(self):
-        """Floats, or objects if any reward is no number."""
+        """Floats, with a column for each part of a vector, or objects if any is neither."""
         cdef Py_ssize_t index
+        if self.format.reward_size > 1:
+            return vectors(self, 0)
         rewards = self.column("reward")
         for index in range(self.count):
             if self.row(index).item.reward_at:
@@ -107,6 +139,9 @@ cdef class Rows(Buffer):
                 record = <Record>self.row(index).record
                 rewards[index] = load(record.blob(self.row(index).item.reward_at))
         return rewards
+
+    def returns(self):
+        return vectors(self, 1) if self.format.reward_size > 1 else self.column("total")
 
     def blobs(self, str name):
         """Each row's info, name or probe, still encoded; empty where it has none."""
@@ -118,3 +153,18 @@ cdef class Rows(Buffer):
             )
             for index in range(self.count)
         ]
+
+
+cdef vectors(Rows rows, size_t which):
+    """Each row's reward (0) or total (1). A row that has no vector has had only zeros."""
+    cdef cnp.npy_intp[2] shape = [rows.count, rows.format.reward_size]
+    cdef cnp.ndarray array = cnp.PyArray_ZEROS(2, shape, cnp.NPY_DOUBLE, False)
+    cdef size_t width = 8 * rows.format.reward_size
+    cdef Py_ssize_t index
+    cdef Cursor cursor
+    for index in range(rows.count):
+        if rows.row(index).item.flags & VECTOR:
+            (<Record>rows.row(index).record).seek(&cursor, rows.row(index).item.reward_at)
+            take(&cursor, which * width)
+            memcpy(cnp.PyArray_BYTES(array) + index * width, take(&cursor, width), width)
+    return array

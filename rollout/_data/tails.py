@@ -123,6 +123,7 @@ class Bootstrap(Batch):
     infos = _refused(UsageError, _NO_INFOS.format("bootstrap.infos"))
     outcomes = _never_stored("outcomes")
     cut = _never_stored("cut lives")
+    unplayed = _never_stored("unplayed lives")
     probes = _never_stored("probes")
     metrics = _never_stored("metrics")
 

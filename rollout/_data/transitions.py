@@ -11,6 +11,7 @@ import numpy as np
 from rollout import _tree as tree
 from rollout._data.batch import Batch
 from rollout._data.episodes import Episodes
+from rollout._data.global_states import GlobalStates
 from rollout._data.map_obs import map_obs
 from rollout._data.next_obs import Successors
 from rollout._data.sequences import Sequences, sequences
@@ -25,6 +26,11 @@ _BESIDE_OBS = (
     *("extras", "infos"),
 )
 _STORED = ("obs", *_BESIDE_OBS[:-2], "next_row", *_BESIDE_OBS[-2:])
+_DERIVED = (
+    "next_obs",
+    "global_state",
+    "next_global_state",
+)  # built when read, and stored if edited
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -51,6 +57,9 @@ class Rollout:
     clock: int = field(default_factory=lambda: uuid.uuid4().int)
     #: Those of the policy's state.
     containers: Containers = None
+    #: By env id, the steps that turn-based envs made. The rows of their last ones are yet to come.
+    moves: dict[int, int] = field(default_factory=dict)
+    global_states: GlobalStates | None = None
     #: By default, what `obs[next_row]` is now.
     successors: Successors = None  # type: ignore[assignment]
 
@@ -68,21 +77,25 @@ class Rollout:
     def __getstate__(self) -> dict[str, Any]:
         data = self._with_current_ends()
         state = {name: getattr(data, name) for name in _STORED} | data._underivable()
+        if data.global_states is not None:
+            state |= data.global_states.to_columns()
+        if data.moves:
+            state["moves"] = data.moves
         containers = data.containers and cloudpickle.dumps(data.containers)  # of local classes too
         return state | {"ends": data.ends, "clock": data.clock, "containers": containers}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        env_next_obs, next_obs = state.pop("env_next_obs", None), state.pop("next_obs", None)
-        if env_next_obs is not None:
+        edited = {name: state.pop(name) for name in _DERIVED if name in state}
+        state["global_states"] = GlobalStates.pop_from(state)
+        if (env_next_obs := state.pop("env_next_obs", None)) is not None:
             linked = np.flatnonzero(state["next_row"] >= 0)
             inner = tree.select(env_next_obs, linked)
             state["successors"] = Successors.listed(inner, linked, state["next_row"])
         if state.get("containers"):
             state["containers"] = cloudpickle.loads(state["containers"])
         Rollout.__init__(self, **state)
-        if next_obs is not None:
-            self.next_obs = next_obs
+        vars(self).update(edited)
 
     @property
     def tails(self) -> Tails:
@@ -90,7 +103,7 @@ class Rollout:
 
     @property
     def episodes(self) -> Episodes:
-        """The lives that ended by themselves on one of these rows."""
+        """The lives that ended by themselves on one of these rows, and then those without a move."""
         return self.ends[1]
 
     @property
@@ -102,6 +115,16 @@ class Rollout:
     def next_obs(self) -> Any:
         """The true successors, as the envs gave them, whatever has been done to `obs`."""
         return self._env_next_obs(np.arange(len(self)))
+
+    @lazy
+    def global_state(self) -> Any:
+        """The env's `state()` beside `obs`; None unless the pool has `global_state=True`."""
+        return self._env_column("global_state", np.arange(len(self)))
+
+    @lazy
+    def next_global_state(self) -> Any:
+        """The same for `next_obs`."""
+        return self._env_column("next_global_state", np.arange(len(self)))
 
     @lazy
     def bootstrap_rows(self) -> np.ndarray:
@@ -120,6 +143,7 @@ class Rollout:
             agent=self.agent[rows],
             life=self.life[rows],
             step=self.step[rows] + 1,
+            global_state=self._env_column("next_global_state", rows),
         )
 
     def __getitem__(self, selection: Any) -> "Rollout":
@@ -127,16 +151,21 @@ class Rollout:
         rows = tree.row_numbers(selection, len(self))
         next_row = _find(self.next_row[rows], rows)
         last, linked = rows[next_row < 0], np.flatnonzero(next_row >= 0)
-        episodes = self._episodes_of(last)
+        numbers = self._episodes_of(last)
+        episodes = self.episodes[numbers[numbers >= 0]]
+        if isinstance(selection, slice) and selection == slice(None):
+            episodes = episodes.with_unplayed([self.episodes])
         selected = Rollout(
             **{name: tree.select(getattr(self, name), rows) for name in _BESIDE_OBS},
             **_linked(lambda: tree.take(self.obs, rows), next_row, [(self, rows[linked], linked)]),
-            ends=(self._tails_of(last), self.episodes[episodes[episodes >= 0]]),
+            ends=(self._tails_of(last), episodes),
             clock=self.clock,
             containers=self.containers,
+            moves=self.moves,
+            global_states=self.global_states and self.global_states[rows],
         )
-        if "next_obs" in vars(self):  # it may have been edited
-            selected.next_obs = tree.select(self.next_obs, rows)
+        for name in vars(self).keys() & _DERIVED:  # they may have been edited
+            setattr(selected, name, tree.select(getattr(self, name), rows))
         return selected
 
     def sequences(self, length: int, burn_in: int = 0) -> Sequences:
@@ -146,6 +175,12 @@ class Rollout:
     def map_obs(self, function: Callable[[Any], Any]) -> "Rollout":
         """A rollout whose `obs`, `next_obs` and `bootstrap.obs` all went through `function`."""
         return map_obs(self, function)
+
+    def _env_column(self, name: str, rows: np.ndarray) -> Tree:
+        """One of `_DERIVED`, as the envs gave it."""
+        if name == "next_obs":
+            return self._env_next_obs(rows)
+        return self.global_states and self.global_states.column(name, rows)
 
     def _env_next_obs(self, rows: np.ndarray) -> Tree:
         return self.successors.of(rows, self.tails.obs)
@@ -166,17 +201,28 @@ class Rollout:
         """For each tail, the number of its episode or -1. Both are in the order of their rows."""
         last, episodes = np.flatnonzero(self.successors.place < 0), self.episodes
         ended = np.logical_or(self.terminated[last], self.truncated[last])
-        if np.count_nonzero(ended) != len(episodes):  # a life that was cut is truncated too
-            finals = list(zip(episodes.life.tolist(), episodes.lengths.tolist(), strict=True))[::-1]
+        played = np.count_nonzero(episodes.lengths)  # the others come last
+        if np.count_nonzero(ended) != played:  # a life that was cut is truncated too
+            pairs = zip(episodes.life.tolist(), episodes.lengths.tolist(), strict=True)
+            finals = list(pairs)[:played][::-1]
             lives = zip(self.life[last].tolist(), (self.step[last] + 1).tolist(), strict=True)
             ended = np.array([finals[-1:] == [end] and bool(finals.pop()) for end in lives], bool)
         episodes.row = np.full(len(episodes), -1)
         episodes.row[: np.count_nonzero(ended)] = last[ended]
         return np.where(ended, np.cumsum(ended) - 1, -1).astype(np.int32)
 
-    def _has_edited_next_obs(self) -> bool:
-        rows = np.arange(len(self))
-        return "next_obs" in vars(self) and not self._leads_to(rows, self.next_obs, rows)
+    def _has_edited(self, name: str) -> bool:
+        if (column := vars(self).get(name)) is None:
+            return False
+        if name == "next_obs":
+            return not self._leads_to(np.arange(len(self)), column, np.arange(len(self)))
+        return not (self.global_states and self.global_states.equal(name, column))
+
+    def _current(self, name: str) -> Tree:
+        """One of `_DERIVED`, without keeping it."""
+        if name in vars(self):
+            return getattr(self, name)
+        return self._env_column(name, np.arange(len(self)))
 
     def _underivable(self) -> dict[str, Tree]:
         """The columns that, after an edit, no longer follow from `obs` and the tails."""
@@ -184,17 +230,15 @@ class Rollout:
         linked = np.flatnonzero((self.next_row >= 0) & (self.successors.tail >= 0))
         if not self._leads_to(linked, self.obs, self.next_row[linked]):
             columns["env_next_obs"] = self._env_next_obs(np.arange(len(self)))
-        if self._has_edited_next_obs():
-            columns["next_obs"] = self.next_obs
-        return columns
+        return columns | {name: getattr(self, name) for name in _DERIVED if self._has_edited(name)}
 
     def _with_current_ends(self) -> "Rollout":
         """The same rows, with a tail wherever `next_row` is -1, even if that has been edited."""
         return self if np.array_equal(self.next_row < 0, self.successors.place < 0) else self[:]
 
-    def _with_clock(self, clock: int, t: np.ndarray) -> "Rollout":
+    def _with_clock(self, clock: int, t: np.ndarray, moves: dict[int, int]) -> "Rollout":
         view = Rollout.__new__(Rollout)
-        vars(view).update(vars(self), clock=clock, t=t)
+        vars(view).update(vars(self), clock=clock, t=t, moves=moves)
         return view
 
 
@@ -208,13 +252,16 @@ def concat(rollouts: Iterable[Any]) -> Any:
     An env's `t` goes on counting, so consecutive calls join into what one longer call gives.
 
     Raises:
-        ValueError: There are none, or their `extras` or `infos` have different keys.
+        ValueError: There are none, their `extras` or `infos` have different keys, or only some
+            have a global state.
     """
     parts = list(rollouts)
     if not parts:
         raise ValueError("expected at least one rollout, found none")
     if isinstance(parts[0], Mapping):
         return {role: concat(each) for role, each in _on_one_clock(parts).items()}
+    clocks, moves = _continued_clocks(parts)
+    all_episodes = [part.episodes for part in parts]
     parts = [part for part in parts if len(part)] or parts[:1]
     for name in ("extras", "infos"):
         keys = [list(getattr(part, name).keys()) for part in parts]
@@ -225,7 +272,7 @@ def concat(rollouts: Iterable[Any]) -> Any:
     links = zip(parts, starts[:-1], strict=True)
     next_row = tree.join([np.where(p.next_row < 0, -1, p.next_row + start) for p, start in links])
     _relink(next_row, columns, tree.join([part.origin for part in parts]))
-    columns["t"] = _continued_clocks(parts, columns["env_id"], starts)
+    columns["t"] = np.concatenate(clocks)
     order = np.lexsort((columns["agent"], columns["env_id"], columns["t"]))
     moved_to, in_order = np.argsort(order), not (np.diff(order) < 0).any()
 
@@ -246,11 +293,14 @@ def concat(rollouts: Iterable[Any]) -> Any:
             ordered(np.append(moved_to, -1)[next_row]),
             rows_by_part(next_row >= 0),
         ),
-        **_joined_ends(rows_by_part(next_row < 0)),
+        **_joined_ends(rows_by_part(next_row < 0), all_episodes),
+        moves=moves,
+        global_states=GlobalStates.join([part.global_states for part in parts], order),
     )
-    if any(part._has_edited_next_obs() for part in parts):
-        next_obs = [p.next_obs if "next_obs" in vars(p) else p[:].next_obs for p in parts]
-        joined.next_obs = tree.detached(ordered(tree.join(next_obs)))
+    for name in _DERIVED:
+        if any(part._has_edited(name) for part in parts):
+            column = tree.join([part._current(name) for part in parts])
+            setattr(joined, name, tree.detached(ordered(column)))
     return joined
 
 
@@ -273,7 +323,7 @@ def _linked(gather: Callable[[], Tree], next_row: np.ndarray, sources: list[_Sou
     return {"obs": obs, "next_row": next_row, "successors": successors}
 
 
-def _joined_ends(sources: list[_Source]) -> Any:
+def _joined_ends(sources: list[_Source], all_episodes: list[Episodes]) -> Any:
     """The ends of a rollout whose rows without a next row come from the `sources`."""
     tails = [data._tails_of(rows) for data, rows, _ in sources]
     episodes, finals = [], []
@@ -283,7 +333,7 @@ def _joined_ends(sources: list[_Source]) -> Any:
         finals.append(new[numbers >= 0])
     ends = (
         Tails.join(tails)[np.argsort(np.concatenate([new for _, _, new in sources]))],
-        Episodes.join(episodes)[np.argsort(np.concatenate(finals))],
+        Episodes.join(episodes)[np.argsort(np.concatenate(finals))].with_unplayed(all_episodes),
     )
     state = latest_state([(len(each), each.state) for each in tails])
     owner = next(data for (data, _, _), t in zip(sources, tails, strict=True) if t.state is state)
@@ -308,28 +358,33 @@ def _on_one_clock(parts: list[Mapping[Any, Rollout]]) -> dict[Any, list[Rollout]
     """Each role's rollouts, with `t` continued over all roles: one may miss an env's last steps."""
     roles = [role for part in parts for role in part]
     flat = [
-        data._with_clock(min(other.clock for other in part.values()), data.t)
+        data._with_clock(min(other.clock for other in part.values()), data.t, data.moves)
         for part in parts
         for data in part.values()
     ]
-    starts = np.cumsum([0] + [len(each) for each in flat])
-    clocks = _continued_clocks(flat, np.concatenate([each.env_id for each in flat]), starts)
+    clocks, moves = _continued_clocks(flat)
     by_role: dict[Any, list[Rollout]] = {}
-    for role, each, t in zip(roles, flat, np.split(clocks, starts[1:-1]), strict=True):
-        by_role.setdefault(role, []).append(each._with_clock(0, t))
+    for role, each, t in zip(roles, flat, clocks, strict=True):
+        by_role.setdefault(role, []).append(each._with_clock(0, t, moves))
     return by_role
 
 
-def _continued_clocks(parts: list[Rollout], env_id: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    envs, env_index = np.unique(env_id, return_inverse=True)
+def _continued_clocks(parts: list[Rollout]) -> tuple[list[np.ndarray], dict[int, int]]:
+    """Each part's `t`, and the `moves` of them all."""
+    turn_based = np.array(sorted({env for part in parts for env in part.moves}), np.int64)
+    envs = np.unique(np.concatenate([turn_based, *(part.env_id for part in parts)]))
     reached = np.zeros(len(envs), np.int64)
     shifts: dict[int, np.ndarray] = {}
     clocks = []
-    for part, start in zip(parts, starts[:-1], strict=True):
-        index = env_index[start : start + len(part)]
-        clocks.append(part.t + shifts.setdefault(part.clock, reached.copy())[index])
+    for part in parts:
+        shift, index = shifts.setdefault(part.clock, reached.copy()), envs.searchsorted(part.env_id)
+        clocks.append(part.t + shift[index])
         np.maximum.at(reached, index, clocks[-1] + 1)
-    return np.concatenate(clocks)
+        if part.moves:
+            index = envs.searchsorted(list(part.moves))
+            reached[index] = np.maximum(reached[index], shift[index] + list(part.moves.values()))
+    moves = reached[envs.searchsorted(turn_based)]
+    return clocks, dict(zip(turn_based.tolist(), moves.tolist(), strict=True))
 
 
 def _find(wanted: np.ndarray, among: np.ndarray) -> np.ndarray:

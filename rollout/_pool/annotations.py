@@ -29,6 +29,7 @@ class PoolOptions(TypedDict, total=False):
     min_process_steps: int | None
     ordered: bool
     autoreset: bool
+    global_state: bool
     probe: Callable[[Any], Any] | None
     on_failure: Literal["raise", "restart"]
     max_restarts: int

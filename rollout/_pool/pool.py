@@ -54,6 +54,7 @@ class Pool(EnvAccess, Generic[BatchT]):
         roles: `roles(env_id, agent_id)` names the role of each life. Spaces, batches and
             actions are then dicts by role.
         probe: `probe(env)` runs in the worker after each step and reset; see `Batch.probes`.
+        global_state: Bring the env's `state()` with every step, as `Batch.global_state`.
         on_failure: With "restart", a failed worker is replaced, `max_restarts` times in all.
         step_timeout: Seconds after which a step or reset is a failure.
         close_timeout: Seconds that each env has for its `close`, or None for no limit.
@@ -102,6 +103,7 @@ class Pool(EnvAccess, Generic[BatchT]):
         autoreset: bool = True,
         roles: RoleOf | None = None,
         probe: Callable[[Any], Any] | None = None,
+        global_state: bool = False,
         on_failure: Literal["raise", "restart"] = "raise",
         max_restarts: int = 10,
         step_timeout: float | None = None,
@@ -127,6 +129,7 @@ class Pool(EnvAccess, Generic[BatchT]):
             probe=probe,
             roles=roles,
             autoreset=bool(autoreset),
+            global_state=bool(global_state),
             inline=not workers,
             max_restarts=arguments.restart_limit(on_failure, max_restarts),
             step_timeout=seconds("step_timeout", step_timeout),
@@ -308,6 +311,11 @@ class Pool(EnvAccess, Generic[BatchT]):
     def action_space(self) -> Any:
         """That of one row. With roles, a dict of those of the roles seen so far."""
         return self._spaces(1)
+
+    @property
+    def state_space(self) -> Any:
+        """That of the global state, or None without it. With roles, a dict."""
+        return self._spaces(2)
 
     @property
     def env_ids(self) -> list[int]:

@@ -6,7 +6,7 @@ from rollout._inheritance.log_relay import Logged
 from rollout._pool.calls import Calls
 from rollout._pool.roles import Roles
 from rollout._pool.worker_handle import WorkerHandle, envs_in_words
-from rollout._protocol.messages import Answer, Built, Closed, Failed, NewRole
+from rollout._protocol.messages import Answer, Built, Closed, Failed, NewRole, RewardSize
 from rollout.errors import CorruptRecord, EnvError, WorkerDied
 
 
@@ -45,9 +45,12 @@ def _hear(worker: WorkerHandle, reply: object, calls: Calls, roles: Roles) -> No
             worker.closed.add(index)
         case Logged():
             log_relay.deliver(reply)
-        case NewRole():
+        case NewRole() | RewardSize():
             try:
-                roles.admit(worker, reply)
+                if isinstance(reply, NewRole):
+                    roles.admit(worker, reply)
+                else:
+                    roles.set_reward_size(worker, reply)
             except EnvError as error:
                 worker.fail(error, permanent=True)
 

@@ -26,6 +26,7 @@ class Settings:
     probe: Callable[[Any], Any] | None
     roles: Callable[[int, Any], str] | None
     autoreset: bool
+    global_state: bool
     inline: bool
     max_restarts: int | None  # None when failures are raised
     step_timeout: float | None

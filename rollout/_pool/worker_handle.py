@@ -80,6 +80,7 @@ class Shard:
             envs,
             seed,
             autoreset=settings.autoreset,
+            global_state=settings.global_state,
             launch_delay=settings.launch_delay,
             close_timeout=settings.close_timeout,
             may_split=self.may_split and len(envs) > 1,

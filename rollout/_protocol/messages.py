@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     envs: list[EnvPlan]
     seed: int
     autoreset: bool
+    global_state: bool
     launch_delay: float
     close_timeout: float
     may_split: bool  # stop building at an env that needs a process of its own
@@ -66,10 +67,18 @@ class NewRole(NamedTuple):
     """Spaces that this worker has not used before. They take its next role number."""
 
     name: str | None
-    spaces: Packed
+    spaces: Packed  # of observations, actions and the global state, or None for that
     layouts: Packed
     env: int
     agent: str
+
+
+class RewardSize(NamedTuple):
+    """How many parts the first reward had that this worker saw for a role."""
+
+    name: str | None
+    size: int
+    env: int
 
 
 class Failed(NamedTuple):

@@ -33,6 +33,10 @@ cdef enum Flag:  # an item's `flags` on the way back
     FILLER = 128  # a host made one more step, which was nobody's transition
     PARKED = 256  # not reset at its episode's end, since the worker is draining
     FAILED = 512
+    MOVED = 1024  # a turn-based env made a step: those who acted and have no outcome are idle
+    # These speak for one item again.
+    UNPLAYED = 2048  # a life ended before its first action
+    VECTOR = 4096  # `reward_at` has doubles: the reward's parts, then those of the total
 
 
 cdef struct Header:  # a record is this, then values, then `items` items
@@ -58,7 +62,8 @@ cdef struct Item:  # one agent's share of a command or result
     uint32_t info_at
     uint32_t name_at
     uint32_t probe_at
-    uint32_t reward_at  # a reward that is no number
+    uint32_t reward_at  # a reward that is not one number
+    uint32_t global_state_at
 
 
 @cython.final

@@ -3,19 +3,19 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from rollout._scheduler.state cimport EnvState, Entry, PendingStep, State
-from rollout._protocol.record cimport ALIVE, FAILED, OUTCOME, RESET, Item, Record
+from rollout._scheduler.state cimport EnvState, Entry, Idle, PendingStep, State
+from rollout._protocol.record cimport ALIVE, FAILED, MOVED, OUTCOME, RESET, UNPLAYED, Item, Record
 from rollout._data.rows cimport Rows, new_rows
 
 from operator import itemgetter
 
 
-cdef Delivery new_delivery(list layouts, Py_ssize_t expected):
+cdef Delivery new_delivery(list formats, Py_ssize_t expected):
     cdef Delivery delivery = Delivery.__new__(Delivery)
-    delivery.layouts = layouts
+    delivery.formats = formats
     delivery.envs = []
-    delivery.acting = [new_rows(layout, expected) for layout in layouts]
-    delivery.outcomes = [new_rows(layout, expected) for layout in layouts]
+    delivery.acting = [new_rows(each, expected) for each in formats]
+    delivery.outcomes = [new_rows(each, expected) for each in formats]
     return delivery
 
 
@@ -44,7 +44,35 @@ cdef int add_entry(
     cdef Entry* entry = &pending.entries[index]
     cdef bint acts = entry.ticket == env.ticket and env.t < horizon and not env.held
     cdef int shown = OUTCOME | ALIVE if acts else OUTCOME
+    if entry.flags & UNPLAYED:
+        add_unplayed(delivery, pending.record, entry)
     return add_items(delivery, env, pending.record, entry.items, entry.count, shown)
+
+
+cdef int add_unplayed(Delivery delivery, Record record, Entry* entry) except -1:
+    cdef Py_ssize_t index
+    if delivery.unplayed_lives is None:
+        delivery.unplayed_lives = [new_rows(each, 0) for each in delivery.formats]
+    for index in range(entry.count):
+        if entry.items[index].flags & UNPLAYED:
+            (<Rows>delivery.unplayed_lives[entry.items[index].role]).add(record, &entry.items[index])
+    return 0
+
+
+cdef int pass_turn(EnvState env, Entry* entry) except -1:
+    """Those who acted are idle, until an entry has their outcome."""
+    cdef Py_ssize_t index
+    cdef Idle idle
+    if env.idle is None:
+        env.idle = {}
+    for index in range(env.count):
+        if env.items[index].flags & ALIVE:
+            env.idle[env.items[index].agent] = idle = Idle.__new__(Idle)
+            idle.record, idle.item = env.record, &env.items[index]
+    for index in range(entry.count):
+        if entry.items[index].flags & OUTCOME:
+            env.idle.pop(entry.items[index].agent, None)
+    return 0
 
 
 cdef bint has_lives(EnvState env) noexcept:
@@ -52,7 +80,7 @@ cdef bint has_lives(EnvState env) noexcept:
     for index in range(env.count):
         if env.items[index].flags & ALIVE:
             return True
-    return False
+    return env.idle is not None and len(env.idle) > 0
 
 
 cdef bint is_in_env_order(list pending_steps) noexcept:
@@ -69,7 +97,15 @@ cdef bint is_in_env_order(list pending_steps) noexcept:
 cdef class Delivery:
     def cut(self, Py_ssize_t role):
         """The last observations of the lives that ended with no final step."""
-        return new_rows(self.layouts[role], 0) if self.cuts is None else self.cuts[role]
+        return new_rows(self.formats[role], 0) if self.cuts is None else self.cuts[role]
+
+    def unplayed(self, Py_ssize_t role):
+        """The ends of the lives that never acted."""
+        return self.unplayed_lives[role] if self.has_unplayed else new_rows(self.formats[role], 0)
+
+    @property
+    def has_unplayed(self):
+        return self.unplayed_lives is not None
 
     @property
     def has_cuts(self):
@@ -79,6 +115,8 @@ cdef class Delivery:
     def blank(self):
         """Whether later commands have superseded all that it would tell. Ask before `commit`."""
         if self.rows or any([(<Rows>rows).count for rows in self.outcomes]):
+            return False
+        if self.has_unplayed:
             return False
         for pending in self.pending_steps:
             for env in (<PendingStep>pending).envs:
@@ -113,6 +151,12 @@ cdef class Delivery:
             add_entry(self, pending, index, horizon)
         return 0
 
+    cdef int add_idle(self, EnvState env) except -1:
+        cdef Idle idle
+        for idle in env.idle.values():
+            (<Rows>self.acting[idle.item.role]).add(idle.record, idle.item)
+        return 0
+
     cdef int commit(self) except -1:
         cdef PendingStep pending
         cdef EnvState env
@@ -128,6 +172,8 @@ cdef class Delivery:
                     continue  # its agents count as alive until the replacement's reset cuts them
                 if entry.flags & RESET:
                     self.cut_lives(env)
+                elif entry.flags & MOVED:
+                    pass_turn(env, entry)
                 env.record, env.items, env.count = pending.record, entry.items, entry.count
                 alive = False
                 for position in range(entry.count):
@@ -141,9 +187,17 @@ cdef class Delivery:
 
     cdef int cut_lives(self, EnvState env) except -1:
         cdef Py_ssize_t index
+        cdef Idle idle
         for index in range(env.count):
             if env.items[index].flags & ALIVE:
-                if self.cuts is None:
-                    self.cuts = [new_rows(layout, 0) for layout in self.layouts]
-                (<Rows>self.cuts[env.items[index].role]).add(env.record, &env.items[index])
+                self.cut_life(env.record, &env.items[index])
+        if env.idle:
+            for idle in env.idle.values():
+                self.cut_life(idle.record, idle.item)
+            env.idle.clear()
         return 0
+
+    cdef int cut_life(self, Record record, Item* item) except -1:
+        if self.cuts is None:
+            self.cuts = [new_rows(each, 0) for each in self.formats]
+        return (<Rows>self.cuts[item.role]).add(record, item)

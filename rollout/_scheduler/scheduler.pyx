@@ -9,7 +9,14 @@ cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
-from rollout._scheduler.state cimport EnvState, PendingStep, WorkerLink, State, new_pending_step
+from rollout._scheduler.state cimport (
+    EnvState,
+    Idle,
+    PendingStep,
+    State,
+    WorkerLink,
+    new_pending_step,
+)
 from rollout._scheduler.delivery cimport Delivery, new_delivery
 from rollout._scheduler.outbox cimport Outbox
 from rollout._scheduler.batch_sizer cimport BatchSizer
@@ -35,6 +42,7 @@ cdef class Scheduler:
     cdef readonly list links
     cdef readonly dict envs  # by env id, in order
     cdef readonly list observations, actions  # layouts, by role
+    cdef readonly list formats  # the same
     cdef public list roles  # their names; None without roles
     cdef public int64_t horizon  # envs whose clock has reached it are kept out of batches
     cdef public list parked  # envs that wait to move to another worker
@@ -56,7 +64,7 @@ cdef class Scheduler:
         self.sizer = BatchSizer()
         self.outbox = Outbox()
         self.links, self.pending_steps, self.parked, self.last = [], [], [], []
-        self.observations, self.actions = [], []
+        self.observations, self.actions, self.formats = [], [], []
         self.envs = {}
         self.horizon = INT64_MAX
 
@@ -180,13 +188,13 @@ cdef class Scheduler:
             if pending.record is not None:
                 ready.append(pending)
                 expected += pending.record.header.items
-        cdef Delivery delivery = new_delivery(self.observations, expected)
+        cdef Delivery delivery = new_delivery(self.formats, expected)
         delivery.add_landed(ready, self.lock_step, self.horizon)
         return delivery
 
     def peek_waiting(self):
         """A batch of the envs that wait for an action."""
-        cdef Delivery delivery = new_delivery(self.observations, 0)
+        cdef Delivery delivery = new_delivery(self.formats, 0)
         cdef EnvState env
         for env_id, env in self.envs.items():
             if env.state == State.WAITING and env.env_id == env_id and not env.held:
@@ -194,13 +202,23 @@ cdef class Scheduler:
         return delivery
 
     def peek_living(self):
-        """The latest delivered observation of every life, also of those in flight."""
-        cdef Delivery delivery = new_delivery(self.observations, 0)
-        cdef EnvState env
-        leaving = [env for pending in self.pending_steps for env in (<PendingStep>pending).envs]
-        for env in dict.fromkeys([*self.envs.values(), *leaving]):
+        """The latest delivered observation of every life but the idle, also of those in flight."""
+        cdef Delivery delivery = new_delivery(self.formats, 0)
+        for env in self.with_leaving():
             delivery.add_env(env, INT64_MAX)
         return delivery
+
+    def peek_idle(self):
+        """The observations that agents of turn-based envs have acted on, with no outcome yet."""
+        cdef Delivery delivery = new_delivery(self.formats, 0)
+        for env in self.with_leaving():
+            if (<EnvState>env).idle:
+                delivery.add_idle(env)
+        return delivery
+
+    cdef dict with_leaving(self):
+        leaving = [env for pending in self.pending_steps for env in (<PendingStep>pending).envs]
+        return dict.fromkeys([*self.envs.values(), *leaving])
 
     @property
     def delivered(self):
@@ -224,8 +242,16 @@ cdef class Scheduler:
         return len(self.pending_steps)
 
     def restart_clocks(self):
+        cdef EnvState env
         for env in self.envs.values():
-            (<EnvState>env).t = 0
+            for idle in env.idle.values() if env.idle else ():
+                (<Idle>idle).item.t -= env.t
+            env.t = 0
+
+    def turn_clocks(self):
+        """By env id, the clocks of the turn-based envs."""
+        cdef EnvState env
+        return {env.env_id: env.t for env in self.envs.values() if env.idle is not None}
 
     # Commanding
 

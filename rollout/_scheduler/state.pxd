@@ -47,6 +47,13 @@ cdef class EnvState:
     cdef Item* items
     cdef int32_t count
     cdef Buffer agent_indices  # by agent
+    cdef dict idle  # by agent, those that await an outcome; None unless the env is turn-based
+
+
+@cython.final
+cdef class Idle:
+    cdef Record record
+    cdef Item* item  # what it acted on
 
 
 @cython.final

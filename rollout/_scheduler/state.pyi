@@ -15,6 +15,9 @@ class State(IntEnum):
 class Group: ...
 
 @final
+class Idle: ...
+
+@final
 class PendingStep: ...
 
 @final

@@ -13,7 +13,9 @@ from rollout._protocol.record cimport (
     ITEMS,
     LAST,
     MAX_AGENTS,
+    MOVED,
     OUTCOME,
+    UNPLAYED,
     Draft,
     Item,
     Record,
@@ -47,6 +49,12 @@ cdef class EnvState:
     @property
     def env_ids(self):
         return range(self.env_id, self.env_id + self.size)
+
+
+@cython.final
+@cython.no_gc
+cdef class Idle:
+    """An agent of a turn-based env that has acted, and whose next turn has not come."""
 
 
 cdef inline int32_t index_of(EnvState env, int32_t agent, int32_t* agent_indices) except -1:
@@ -148,7 +156,7 @@ cdef class WorkerLink:
         for index in range(len(pending.envs)):
             env = <EnvState>pending.envs[index]
             entry = &pending.entries[index]
-            if entry.flags & OUTCOME:
+            if entry.flags & (OUTCOME | MOVED):
                 env.t += 2 if entry.flags & FILLER else 1
             for position in range(entry.count):
                 item = &entry.items[position]
@@ -186,7 +194,7 @@ cdef class WorkerLink:
                     corrupt("an env is missing from it")
                 if not 0 <= item.agent < (env.size if env.hosted else MAX_AGENTS):
                     corrupt("it names an agent that cannot exist")
-                if item.flags & (ALIVE | OUTCOME):
+                if item.flags & (ALIVE | OUTCOME | UNPLAYED):
                     if 2 * <size_t>item.role >= self.roles.size:
                         corrupt("it names an unknown role")
                     item.role = (<uint16_t*>self.roles.data)[item.role]

@@ -1,13 +1,23 @@
-"""Slots with many rows: an env with several agents, and a host of several envs."""
+"""Slots with many rows: agents that act together or in turns, and a host of several envs."""
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint16_t, uint32_t
 
 from rollout._codec.buffer cimport Cursor, put, put_count
 from rollout._codec.layout cimport Column, Layout, Tensor
-from rollout._protocol.record cimport ALIVE, EPISODE_OVER, FILLER, MAX_AGENTS, Item, Record
-from rollout._worker.slots cimport Life, Role, Slot, expect_tuple, unpack_action
+from rollout._protocol.record cimport (
+    ALIVE,
+    EPISODE_OVER,
+    FILLER,
+    MAX_AGENTS,
+    MOVED,
+    OUTCOME,
+    UNPLAYED,
+    Item,
+    Record,
+)
+from rollout._worker.slots cimport Life, Role, Slot, as_flag, expect_tuple, unpack_action
 
 import numpy as np
 
@@ -18,6 +28,10 @@ from rollout.errors import Misfit
 cnp.import_array()
 
 cdef Layout rewards_layout = Tensor(np.float64, (), True), flags_layout = Tensor(np.bool_, ())
+cdef str STEP_RESULT = "(observations, rewards, terminated, truncated, infos)"
+
+cdef enum:
+    MOST_EMPTY_GAMES = 1000  # in a row, that end before anybody has moved
 
 
 cdef int check_count(Py_ssize_t count, str what) except -1:
@@ -33,11 +47,35 @@ cdef inline object lookup(table, name, str what):
         raise Misfit(f"expected an entry in the {what}, found {fit.describe(table)}") from None
 
 
-@cython.final
-cdef class AgentsSlot(Slot):
-    """An env whose agents die and join. Each new life takes the lowest free place."""
+cdef class NamedSlot(Slot):
+    """An env whose agents have names, die and join. Each new life takes the lowest free place."""
 
     cdef list lives  # by place; None where it is free
+
+    cdef Life seat(self, name, Py_ssize_t place):
+        """A new life, given that all places before `place` are taken."""
+        cdef Life life
+        while place < len(self.lives) and self.lives[place] is not None:
+            place += 1
+        if place == len(self.lives):
+            check_count(place + 1, "agents")
+            self.lives.append(None)
+        self.lives[place] = life = self.new_life(place, name, self.role_of(self, place, name))
+        try:
+            life.packed_name = dump(name)
+        except Misfit as misfit:
+            raise misfit.within(f"agent {name!r}, ")
+        return life
+
+    cdef int put_name(self, Item* item, Life life) except -1:
+        item.name_at = self.draft.out.size
+        put_count(self.draft.out, len(life.packed_name))
+        return put(self.draft.out, <const char*>life.packed_name, len(life.packed_name))
+
+
+@cython.final
+cdef class AgentsSlot(NamedSlot):
+    """All living agents act in every step."""
 
     cdef int begin(self, result) except -1:
         observations, infos = expect_tuple(result, 2, "(observations, infos)")
@@ -49,14 +87,9 @@ cdef class AgentsSlot(Slot):
         cdef Py_ssize_t place = 0
         cdef Life life
         for name in names:
-            while place < len(self.lives) and self.lives[place] is not None:
-                place += 1
-            if place == len(self.lives):
-                check_count(place + 1, "agents")
-                self.lives.append(None)
-            self.lives[place] = life = self.new_life(place, name, self.role_of(self, place, name))
+            life = self.seat(name, place)
+            place = life.agent
             try:
-                life.packed_name = dump(name)
                 self.show(self.report(life), life, observations, infos)
             except Misfit as misfit:
                 raise misfit.within(f"agent {name!r}, ")
@@ -65,9 +98,7 @@ cdef class AgentsSlot(Slot):
     cdef int show(self, Item* item, Life life, observations, infos) except -1:
         info = infos.get(life.name) if infos else None
         self.observe(item, life, lookup(observations, life.name, "observations"), info)
-        item.name_at = self.draft.out.size
-        put_count(self.draft.out, len(life.packed_name))
-        return put(self.draft.out, <const char*>life.packed_name, len(life.packed_name))
+        return self.put_name(item, life)
 
     cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
         cdef Py_ssize_t index, living = 0
@@ -79,7 +110,7 @@ cdef class AgentsSlot(Slot):
             life = acting[index]
             actions[life.name] = unpack_action(life, record, &commands[index])
         observations, rewards, terminated, truncated, infos = expect_tuple(
-            self.driver.step(actions), 5, "(observations, rewards, terminated, truncated, infos)"
+            self.driver.step(actions), 5, STEP_RESULT
         )
         for life in acting:
             item = self.report(life)
@@ -106,8 +137,108 @@ cdef class AgentsSlot(Slot):
             ]
             self.admit(joining, observations, infos)
             living += len(joining)
-        self.run_probe()
+        self.annotate()
         return 0 if living else self.end_episode()
+
+
+@cython.final
+cdef class TurnsSlot(NamedSlot):
+    """Only agents with an observation act. An outcome waits for its agent's next turn or end."""
+
+    cdef dict living  # by name
+    cdef set ended  # names, of this episode
+    cdef int empty_games
+
+    cdef int begin(self, result) except -1:
+        self.lives, self.living, self.ended = [], {}, set()
+        if self.play(result):
+            self.empty_games = 0
+            return 0
+        check_count(len(self.lives), "agents")
+        self.empty_games += 1
+        if self.autoreset and self.empty_games == MOST_EMPTY_GAMES:
+            raise Misfit(f"expected a move, found {self.empty_games} games in a row without one")
+        return self.end_episode()
+
+    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
+        cdef Py_ssize_t index
+        cdef Life life
+        actions = {}
+        for index in range(count):
+            life = self.lives[commands[index].agent]
+            actions[life.name] = unpack_action(life, record, &commands[index])
+        cdef bint goes_on = self.play(self.driver.step(actions))
+        self.draft.item(self.kept_items).flags |= MOVED
+        self.annotate()
+        return 0 if goes_on else self.end_episode()
+
+    cdef bint play(self, result) except -1:
+        """Step on until it is somebody's turn. False if nobody is left."""
+        while not self.take(expect_tuple(result, 5, STEP_RESULT)):
+            if not self.living:
+                return False
+            result = self.driver.step({})
+        return True
+
+    cdef bint take(self, tuple result) except -1:
+        """Report what one step brought. True if somebody is to act."""
+        observations, rewards, terminated, truncated, infos = result
+        cdef Life life
+        cdef bint acts = False
+        for name in rewards:
+            if name not in self.living and name not in self.ended:
+                self.admit(name)
+        for name in observations:
+            if name not in self.living:
+                if name not in self.ended or not (terminated.get(name) or truncated.get(name)):
+                    self.admit(name)
+        try:
+            for name, reward in rewards.items():
+                life = self.living.get(name)
+                if life is not None:
+                    life.owed = life.owed + self.checked_reward(life.role, reward)
+            for name in {**terminated, **truncated, **observations}:
+                life = self.living.get(name)
+                if life is None:
+                    continue
+                has_ended = as_flag(terminated.get(name), "terminated")
+                is_cut = as_flag(truncated.get(name), "truncated")
+                if has_ended or is_cut or name in observations:
+                    acts |= self.show(life, observations, has_ended, is_cut, infos)
+        except Misfit as misfit:
+            raise misfit.within(f"agent {name!r}, ")
+        return acts
+
+    cdef int admit(self, name) except -1:
+        cdef Life life = self.seat(name, 0)
+        life.owed = 0.0
+        self.living[name] = life
+        return 0
+
+    cdef bint show(self, Life life, observations, bint terminated, bint truncated, infos) except -1:
+        """Write the item of an agent whose turn or end has come. True if it is to act."""
+        cdef Item* item = self.report(life)
+        cdef bint ends = terminated or truncated, has_moved = life.last_seen is not None
+        if has_moved or ends:
+            self.settle(item, life, life.owed, terminated, truncated)
+            life.owed = 0.0
+        if ends:
+            self.lives[life.agent] = None
+            del self.living[life.name]
+            self.ended.add(life.name)
+        if ends and not has_moved:
+            item.flags ^= <uint16_t>(OUTCOME | UNPLAYED)
+            item.step = 0
+        elif life.name in observations:
+            self.observe(item, life, observations[life.name], None)
+            life.last_seen = self.draft.out.data[item.data_at:self.draft.out.size]
+        else:
+            item.data_at = self.draft.out.size
+            put(self.draft.out, <const char*>life.last_seen, len(life.last_seen))
+        if infos:
+            item.info_at = self.put_info(infos.get(life.name))
+        self.put_name(item, life)
+        return not ends
 
 
 @cython.final
@@ -163,12 +294,15 @@ cdef class HostSlot(Slot):
         if not self.advance(actions):  # nobody is left to ask for the next step
             self.entry_flags |= FILLER
             self.advance(actions)
-        return self.run_probe()
+        return self.annotate()
 
     cdef bint advance(self, actions) except -1:
         """Step the host once. True if any of its envs can act afterwards."""
         observations, rewards, terminated, truncated, infos, finals = self.driver.step(actions)
         observations = self.conform(self.role.observations, observations, "observation")
+        vectors = None
+        if cnp.PyArray_Check(rewards) and cnp.PyArray_NDIM(rewards) == 2 and rewards.shape[1] > 1:
+            vectors, rewards = rewards, rewards[:, 0]
         rewards = self.conform(rewards_layout, rewards, "reward")
         terminated = self.conform(flags_layout, terminated, "terminated")
         truncated = self.conform(flags_layout, truncated, "truncated")
@@ -183,7 +317,8 @@ cdef class HostSlot(Slot):
             life = self.lives[env]
             if life is not None:
                 item = self.report(life)
-                if not self.settle(item, life, reward[env], ended[env] != 0, cut[env] != 0):
+                paid = reward[env] if vectors is None else vectors[env]
+                if not self.settle(item, life, paid, ended[env] != 0, cut[env] != 0):
                     item.flags |= EPISODE_OVER
                     self.lives[env] = None
                 if item.flags & ALIVE or finals is None:

@@ -15,6 +15,8 @@ cpdef enum Phase:
 cdef class Role:
     cdef uint16_t number  # within its worker
     cdef Layout observations, actions
+    cdef Py_ssize_t reward_size  # 0 until a reward has shown it
+    cdef object on_reward_size
 
 
 @cython.final
@@ -25,6 +27,10 @@ cdef class Life:
     cdef object name
     cdef bytes packed_name
     cdef Role role
+    cdef object totals  # `total`, for vector rewards
+    # In a turn-based env:
+    cdef object owed  # the rewards since its last outcome
+    cdef bytes last_seen  # its last observation, packed; None until its first turn
 
 
 cdef class Slot:
@@ -33,6 +39,7 @@ cdef class Slot:
     cdef public object seed  # for the first reset
     cdef object probe, role_of, monitor
     cdef uint16_t game_flags
+    cdef public Layout global_state  # None if it is not asked for
     cdef bint autoreset, failed
     cdef public bint started
     cdef public int64_t next_life
@@ -51,7 +58,10 @@ cdef class Slot:
     cdef int observe(self, Item* item, Life life, observation, info) except -1
     cdef uint32_t put_info(self, info) except? 1
     cdef bint settle(self, Item* item, Life life, reward, terminated, truncated) except -1
-    cdef int run_probe(self) except -1
+    cdef int put_other_reward(self, Item* item, Life life, reward) except -1
+    cdef object checked_reward(self, Role role, reward)
+    cdef int annotate(self) except -1
+    cdef int put_global_state(self) except -1
     cdef int end_episode(self) except -1
 
 
@@ -62,3 +72,4 @@ cdef inline object unpack_action(Life life, Record record, Item* command):
 
 
 cdef tuple expect_tuple(result, Py_ssize_t size, str what)
+cdef bint as_flag(value, str name) except -1

@@ -17,13 +17,20 @@ class Phase(IntEnum):
 
 @final
 class Role:
-    def __new__(cls, number: int, observations: Layout, actions: Layout) -> Role: ...
+    def __new__(
+        cls,
+        number: int,
+        observations: Layout,
+        actions: Layout,
+        on_reward_size: Callable[[int, int], None],
+    ) -> Role: ...
 
 @final
 class Life: ...
 
 @disjoint_base
 class Slot:
+    global_state: Layout | None
     seed: int | None
     started: bool
     next_life: int

@@ -5,6 +5,7 @@ from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport INT64_MAX, uint32_t
 
+from rollout._codec.buffer cimport put
 from rollout._codec.layout cimport Layout
 from rollout._protocol.record cimport (
     ALIVE,
@@ -15,6 +16,7 @@ from rollout._protocol.record cimport (
     PARKED,
     TERMINATED,
     TRUNCATED,
+    VECTOR,
     Item,
     Record,
 )
@@ -41,7 +43,7 @@ cdef tuple expect_tuple(result, Py_ssize_t size, str what):
     raise Misfit(f"expected {what}, found {found}")
 
 
-cdef inline bint as_flag(value, str name) except -1:
+cdef bint as_flag(value, str name) except -1:
     if value is False or value is numpy_false or value is None:
         return False
     if value is True or value is numpy_true:
@@ -60,7 +62,12 @@ cdef int check_large_reward(reward, dtype) except -1:
 
 @cython.final
 cdef class Role:
-    def __cinit__(self, int number, Layout observations not None, Layout actions not None):
+    """`on_reward_size(env, size)` is called when the first reward shows how many parts it has."""
+
+    def __cinit__(
+        self, int number, Layout observations not None, Layout actions not None, on_reward_size
+    ):
+        self.on_reward_size = on_reward_size
         self.number = number
         self.observations = observations
         self.actions = actions
@@ -72,7 +79,7 @@ cdef class Life:
 
 
 cdef class Slot:
-    """What the three shapes of env share. `role_of(slot, agent, name)` gives a new life's role."""
+    """What all shapes of env share. `role_of(slot, agent, name)` gives a new life's role."""
 
     def __init__(self, driver, int index, seed, first_life, bint autoreset, probe, role_of):
         self.driver = driver
@@ -99,7 +106,7 @@ cdef class Slot:
         self.begin(self.driver.reset(seed, options))
         if self.monitor is not None:
             self.game_flags = MONITORED | (MID_GAME if self.monitor.game_goes_on() else 0)
-        return self.run_probe()
+        return self.annotate()
 
     cdef int begin(self, result) except -1:
         """Start the lives in what a reset returned."""
@@ -149,36 +156,87 @@ cdef class Slot:
         """Make `item` the outcome of an action. True if the life goes on."""
         if isinstance(reward, float) or isinstance(reward, number_types):
             item.reward = reward
+            if life.role.reward_size != 1 and (life.role.reward_size or item.reward != 0):
+                self.put_other_reward(item, life, reward)
+            if fabs(item.reward) > FLT_MAX:
+                check_large_reward(reward, np.dtype(self.driver.reward_dtype))
         else:
-            try:
-                reward = fit.single(reward, "biuf", "one number")
-                item.reward = reward
-            except Misfit as misfit:
-                if not self.driver.object_rewards:
-                    raise misfit.within("reward")
-                item.reward = NAN
-                item.reward_at = self.draft.attach(reward)
-        if fabs(item.reward) > FLT_MAX:
-            check_large_reward(reward, np.dtype(self.driver.reward_dtype))
+            self.put_other_reward(item, life, reward)
         life.step += 1
         life.total += item.reward
         item.step = life.step
         item.total = life.total
-        item.flags = OUTCOME
+        item.flags = item.flags & VECTOR | OUTCOME
         if as_flag(terminated, "terminated"):
             item.flags |= TERMINATED
         if as_flag(truncated, "truncated"):
             item.flags |= TRUNCATED
-        if item.flags != OUTCOME:
+        if item.flags & (TERMINATED | TRUNCATED):
             item.flags |= self.game_flags
             return False
         item.flags |= ALIVE
         return True
 
-    cdef int run_probe(self) except -1:
-        """Attach the probe's result to this phase's items."""
+    cdef int put_other_reward(self, Item* item, Life life, reward) except -1:
+        cdef bytes doubles
+        try:
+            reward = self.checked_reward(life.role, reward)
+        except Misfit:
+            if not self.driver.object_rewards:
+                raise
+            item.reward = NAN
+            item.reward_at = self.draft.attach(reward)
+            return 0
+        if life.role.reward_size <= 1:
+            item.reward = reward
+            if fabs(item.reward) > FLT_MAX:
+                check_large_reward(reward, np.dtype(self.driver.reward_dtype))
+            return 0
+        if isinstance(reward, float):
+            reward = np.zeros(life.role.reward_size)
+        life.totals = reward if life.totals is None else life.totals + reward
+        doubles = reward.tobytes() + life.totals.tobytes()
+        item.flags |= VECTOR
+        item.reward_at = self.draft.out.size
+        return put(self.draft.out, <const char*>doubles, len(doubles))
+
+    cdef object checked_reward(self, Role role, reward):
+        """A float or a new array. A plain 0 suits any role, as envs give it for "nothing"."""
+        cdef Py_ssize_t size = 1
+        if isinstance(reward, float) or isinstance(reward, number_types):
+            value = float(reward)
+        else:
+            try:
+                value = fit.reward(reward, self.driver.vector_rewards)
+            except Misfit as misfit:
+                raise misfit.within("reward")
+            size = 1 if isinstance(value, float) else len(value)
+        if size == role.reward_size or (size == 1 and value == 0):
+            return value
+        if role.reward_size:
+            problem = f"expected {fit.numbers(role.reward_size)} as before"
+            raise Misfit(f"{problem}, found {fit.describe(reward)}").within("reward")
+        role.reward_size = size
+        role.on_reward_size(self.index, size)
+        return value
+
+    cdef int put_global_state(self) except -1:
+        cdef Py_ssize_t index
+        cdef uint32_t offset = self.draft.out.size
+        try:
+            self.global_state.pack(self.driver.global_state(), self.draft.out)
+        except Misfit as misfit:
+            raise misfit.within("state()")
+        for index in range(self.kept_items, self.draft.count):
+            self.draft.item(index).global_state_at = offset
+        return 0
+
+    cdef int annotate(self) except -1:
+        """Attach the global state and the probe's result to this phase's items."""
         cdef Py_ssize_t index
         cdef uint32_t offset
+        if self.global_state is not None:
+            self.put_global_state()
         if self.probe is None:
             return 0
         try:
@@ -223,5 +281,5 @@ cdef class SingleSlot(Slot):
         cdef Item* item = self.report(life)
         cdef bint alive = self.settle(item, life, result[1], result[2], result[3])
         self.observe(item, life, result[0], result[4])
-        self.run_probe()
+        self.annotate()
         return 0 if alive else self.end_episode()

@@ -121,5 +121,5 @@ cdef int obey(Slot slot, Record record, Item* commands, Py_ssize_t count) except
     if commands.flags == DO_SET_STATE:
         slot.draft.rewind(slot.kept_items, slot.kept_bytes)
         slot.begin(slot.driver.set_state(load(record.blob(commands.data_at))))
-        slot.run_probe()
+        slot.annotate()
     return 0

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from rollout._codec import spaces
@@ -21,20 +22,28 @@ from rollout._protocol.messages import (
     Functions,
     NewRole,
     Plan,
+    RewardSize,
 )
 from rollout._protocol.seeds import seed_global_generators
 from rollout._shm import Channel, Doorbell
-from rollout._worker.multi_slots import AgentsSlot, HostSlot
+from rollout._worker.multi_slots import AgentsSlot, HostSlot, NamedSlot, TurnsSlot
 from rollout._worker.slots import Phase, Role, SingleSlot, Slot
 from rollout._worker.stepper import Stepper
-from rollout.drivers import AgentsDriver, Driver, HostDriver, driver_for
+from rollout.drivers import AgentsDriver, Driver, HostDriver, TurnsDriver, driver_for
 from rollout.drivers.isolation import needs_own_process, refuse_late_simulators
 from rollout.drivers.lists import UndecidedDriver
+from rollout.drivers.protocols import from_gym
 from rollout.errors import Misfit
 
 MAX_ROLES = 1024
 HASTY_SECONDS = 0.5  # that one env's close() may hold up the next, when time is short
 _RELIEF = "rollout: close the other envs"
+_SLOTS = (
+    (AgentsDriver, AgentsSlot),
+    (TurnsDriver, TurnsSlot),
+    (HostDriver, HostSlot),
+    (Driver, SingleSlot),
+)
 
 
 class Worker:
@@ -45,6 +54,7 @@ class Worker:
         self._drivers: list[Driver] = []
         self._unclosed: deque[int] = deque()
         self._env_ids: list[int] = []
+        self._state_spaces: list[Any] = []
         self._name_role: Any = None
         self._roles: dict[str | None, tuple[Any, Role]] = {}  # each with its spaces
         self._role_count = 0
@@ -67,7 +77,7 @@ class Worker:
                     time.sleep(self._doorbell.claim_launch(plan.launch_delay))
                 self._channel.note(index, Phase.BUILD)
                 driver = _new_driver(functions.factories[env.factory], built)
-                self._add(driver, index, env, plan.autoreset, functions.probe)
+                self._add(driver, index, env, plan, functions.probe)
                 if alone := plan.may_split and needs_own_process(driver):
                     break
         except BaseException as error:
@@ -131,19 +141,19 @@ class Worker:
         if waiting:
             relief.join()
 
-    def _add(self, driver: Driver, index: int, env: EnvPlan, autoreset: bool, probe: Any) -> None:
-        driver.autoreset = autoreset
+    def _add(self, driver: Driver, index: int, env: EnvPlan, plan: Plan, probe: Any) -> None:
+        driver.autoreset = plan.autoreset
         self._drivers.append(driver)
         self._unclosed.append(index)
         self._env_ids.append(env.env_id)
-        kind: type[Slot] = SingleSlot
-        if isinstance(driver, AgentsDriver | HostDriver):
-            kind = AgentsSlot if isinstance(driver, AgentsDriver) else HostSlot
-        slot = kind(driver, index, env.seed, env.first_life, autoreset, probe, self._role_of)
+        kind = next(slot for shape, slot in _SLOTS if isinstance(driver, shape))
+        slot = kind(driver, index, env.seed, env.first_life, plan.autoreset, probe, self._role_of)
+        self._state_spaces.append(from_gym(driver.state_space()) if plan.global_state else None)
+        if plan.global_state:
+            slot.global_state = spaces.layout_of(self._state_spaces[index])
         self._stepper.add(slot)
-        if (
-            kind is not AgentsSlot or isinstance(driver, UndecidedDriver)
-        ) and self._name_role is None:
+        has_names = isinstance(slot, NamedSlot) and not isinstance(driver, UndecidedDriver)
+        if not has_names and self._name_role is None:
             self._role_of(slot, 0, 0)  # the spaces are known without a reset
 
     def _role_of(self, slot: Slot, place: int, agent: Any) -> Role:
@@ -152,24 +162,29 @@ class Worker:
             name = self._name_role(self._env_ids[slot.index], agent)
             if not isinstance(name, str):
                 raise TypeError(f"expected roles() to return a str, found {name!r}")
-        observations, actions = pair = slot.driver.spaces(agent)
+        observations, actions = slot.driver.spaces(agent)
         known, role = self._roles.get(name, (None, None))
         # Comparing spaces is slow, so skip it for the very objects that passed before.
         vetted = self._vetted.get((slot.index, place))
         if vetted and vetted[0] is observations and vetted[1] is actions and vetted[2] is role:
             return vetted[2]
-        if role is None or not spaces.same(known, pair):
+        declared = observations, actions, self._state_spaces[slot.index]
+        if role is None or not spaces.same(known, declared):
             if self._role_count == MAX_ROLES:
                 raise ValueError(f"a pool may have {MAX_ROLES:,} roles, found more")
             layouts = spaces.layout_of(observations), spaces.layout_of(actions, action=True)
-            who = f", agent {agent!r}" if isinstance(slot, AgentsSlot) else ""
+            who = f", agent {agent!r}" if isinstance(slot, NamedSlot) else ""
             # The parent judges a clash.
-            self.reply(NewRole(name, Packed(pair), Packed(layouts), slot.index, who))
-            role = Role(self._role_count, *layouts)
+            packed = Packed(declared), Packed((*layouts, slot.global_state))
+            self.reply(NewRole(name, *packed, slot.index, who))
+            role = Role(self._role_count, *layouts, partial(self._tell_reward_size, name))
             self._role_count += 1
-            self._roles[name] = pair, role
+            self._roles[name] = declared, role
         self._vetted[slot.index, place] = observations, actions, role
         return role
+
+    def _tell_reward_size(self, name: str | None, env: int, size: int) -> None:
+        self.reply(RewardSize(name, size, env))
 
     def _answer(self, call: Call) -> None:
         results: list[bytes | Failed] = []

@@ -99,7 +99,7 @@ def for_sb3(env_fn: Callable[[], Any]) -> Driver:
         driver = SB3Driver(driver.env, _ANY_ACTION)  # SB3 nests by env first
     elif not isinstance(driver, AgentsDriver):
         raise TypeError(f"expected a Gymnasium env or a match of agents, found {type(driver.env)}")
-    driver.reward_dtype = "float32"
+    driver.reward_dtype, driver.vector_rewards = "float32", False
     return driver
 
 

@@ -37,7 +37,7 @@ class Block(Struct, array_like=True, gc=False):
     crc32: int
 
 
-class Entry(Struct, gc=False):
+class Entry(Struct, gc=False, omit_defaults=True):
     """One rollout. A line of an index lists those of one `write`."""
 
     role: str | None
@@ -45,6 +45,7 @@ class Entry(Struct, gc=False):
     steps: Block
     tails: Block
     episodes: Block
+    moves: dict[int, int] = {}
 
 
 class Part(Struct):

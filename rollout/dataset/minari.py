@@ -95,6 +95,8 @@ def _buffers(dataset: Dataset, export: Export, metadata: list[Any]) -> Iterator[
         export.rows += len(life)
         for name in ("extras", "infos"):
             export.left_out |= {f"{name}[{key!r}]": None for key in getattr(life, name)}
+        if life.global_states is not None:
+            export.left_out["global_state"] = None
 
 
 def _observations(dataset: Dataset) -> Iterator[Any]:
@@ -137,9 +139,9 @@ def _text_space(columns: Iterator[Any]) -> spaces.Text | None:
 
 
 def _check_episode(life: Rollout, observations: Any) -> None:
-    if life.agent[0] != 0:
+    if life.agent[0] != 0 or life.moves:
         raise DatasetError(f"Minari holds one agent per env, found several in env {life.env_id[0]}")
-    if life.reward.dtype.hasobject:
+    if life.reward.dtype.hasobject or life.reward.ndim > 1:
         raise DatasetError(f"Minari holds rewards that are numbers, found {life.reward[0]!r}")
     for leaf in tree.leaves((observations, life.action)):
         for text in leaf if leaf.dtype.hasobject else ():

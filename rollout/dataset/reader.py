@@ -128,7 +128,7 @@ class Dataset:
         clock = int(entry.clock, 16)
         # Without origins in its tails, a run counts as one pool. Its first clock is random.
         origin = self._origins.setdefault(part.part.run, clock % 2**63)
-        return tables.to_rollout(steps, tails, episodes, clock, origin)
+        return tables.to_rollout(steps, tails, episodes, clock, entry.moves, origin)
 
     def _report(self, damage: DamagedFile) -> None:
         if not self._skip_damaged:

@@ -58,7 +58,7 @@ class Store:
                 head, (size, crc32) = ipc.metadata_size(message), _measure(message)
                 blocks[table] = Block(number, files[number].size, head, size - head, crc32)
                 files[number] = self._extend(files[number], message)
-            entries.append(Entry(role.name, f"{snapshot.clock:x}", **blocks))
+            entries.append(Entry(role.name, f"{snapshot.clock:x}", **blocks, moves=snapshot.moves))
         part.index = self._extend(part.index, msgspec.json.encode(entries) + b"\n")
         part.files, self._numbers = files, numbers
         for role, snapshot in rollouts:

@@ -21,7 +21,7 @@ from rollout.dataset.values import Encoder, StandIn
 
 TABLES = ("steps", "tails", "episodes")
 # A dataset with stand-ins for these would be useless.
-_ESSENTIAL = ("obs", "next_obs", "env_next_obs", "action", "reward")
+_ESSENTIAL = ("obs", "next_obs", "env_next_obs", "action", "reward", "global_states")
 
 
 class Snapshot:
@@ -31,6 +31,7 @@ class Snapshot:
         steps = data.__getstate__()
         del steps["containers"]  # a pickle; the state is stored inside them instead
         self.rows, self.clock = len(data), steps.pop("clock")
+        self.moves = dict(steps.pop("moves", {}))
         self.nbytes = 0
         self._copy = copy
         self._stand_ins: dict[tuple[str, str], None] = {}
@@ -85,7 +86,12 @@ class Snapshot:
 
 
 def to_rollout(
-    steps: pa.RecordBatch, tails: pa.RecordBatch, episodes: pa.RecordBatch, clock: int, origin: int
+    steps: pa.RecordBatch,
+    tails: pa.RecordBatch,
+    episodes: pa.RecordBatch,
+    clock: int,
+    moves: dict[int, int],
+    origin: int,
 ) -> Rollout:
     """`origin` is for tails that have none of their own."""
     columns: dict[str, Any] = {"origin": origin} | _columns(tails)
@@ -94,7 +100,7 @@ def to_rollout(
         columns["state"] = snapshot(columns["state"], tails.num_rows, "state", is_state=True)
     ends = Tails(infos=Infos.of(columns.pop("infos")), **columns), to_episodes(episodes)
     data = Rollout.__new__(Rollout)
-    data.__setstate__(_columns(steps) | {"ends": ends, "clock": clock})
+    data.__setstate__(_columns(steps) | {"ends": ends, "clock": clock, "moves": moves})
     data.containers = containers
     return data
 

@@ -6,13 +6,16 @@ They run in workers, and import a library only once a factory has built one of i
 from importlib import import_module
 from typing import Any
 
-from rollout.drivers.base import AgentsDriver, Driver, HostDriver
+from rollout.drivers.base import AgentsDriver, Driver, HostDriver, TurnsDriver
 
-__all__ = ["AgentsDriver", "Driver", "HostDriver", "driver_for"]
+__all__ = ["AgentsDriver", "Driver", "HostDriver", "TurnsDriver", "driver_for"]
 
 # Each has `recognise(env)`, which returns a driver or None, and imports no library to find out.
 # The most particular protocols come first.
-_PROTOCOLS = ("entity_gym", "mushroom", "pettingzoo", "rlgym", "vector", "lists", "gymnasium")
+_PROTOCOLS = (
+    *("unsupported", "entity_gym", "mushroom", "rllib", "openspiel", "aec", "pettingzoo"),
+    *("rlgym", "dm_env", "vector", "lists", "gymnasium"),
+)
 
 
 def driver_for(env: Any) -> Driver:

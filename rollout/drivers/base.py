@@ -1,10 +1,11 @@
-"""The three shapes of env that a worker can step. A factory may return a driver of its own."""
+"""The four shapes of env that a worker can step. A factory may return a driver of its own."""
 
 from contextlib import suppress
 from inspect import signature
 from typing import Any
 
 from rollout.drivers import rendering
+from rollout.drivers.attributes import get_attr, has_attr
 
 
 class Driver:
@@ -12,6 +13,8 @@ class Driver:
 
     #: Whether a reward that is no number travels as an object, instead of being an error.
     object_rewards = False
+    #: Whether a reward of several numbers is a vector, instead of an error or an object.
+    vector_rewards = True
     #: What the caller keeps rewards in. A finite one that is too large for it is an error.
     reward_dtype = "float64"
     #: The pool's setting, there before the first reset.
@@ -51,6 +54,18 @@ class Driver:
         with suppress(ValueError):  # a compiled method may have no signature
             signature(self.env.set_state).bind("state")  # MuJoCo's takes two arrays
 
+    def state_space(self) -> Any:
+        """That of `global_state`. Asked once, before the first reset, if the pool wants it."""
+        if not (has_attr(self.env, "state_space") and has_attr(self.env, "state")):
+            raise TypeError(
+                "with global_state=True, expected an env with state() and a state_space, "
+                f"found {self.env}"
+            )
+        return get_attr(self.env, "state_space")
+
+    def global_state(self) -> Any:
+        return get_attr(self.env, "state")()
+
     def render(self) -> Any:
         return rendering.render(self.env)
 
@@ -68,6 +83,16 @@ class AgentsDriver(Driver):
     """
 
 
+class TurnsDriver(Driver):
+    """An env whose agents need not all act in each step. Its dicts may leave out any agent.
+
+    `reset`, `set_state` and `step` all return (observations, rewards, terminated, truncated,
+    infos). Agents with an observation and no flag act next, and all others that live wait. A life
+    starts when the rewards or the observations first name it, and ends with a flag. If nobody is
+    to act, `step({})` follows at once. The episode ends when no agent is left.
+    """
+
+
 class HostDriver(Driver):
     """A batch of `size` envs with one agent each, which resets its own envs.
 
@@ -80,6 +105,9 @@ class HostDriver(Driver):
     """
 
     size: int
+
+    def state_space(self) -> Any:
+        raise TypeError("a hosted vector env has no global state, found global_state=True")
 
 
 def derives_from(env: Any, package: str, name: str) -> bool:

@@ -3,22 +3,14 @@
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-from gymnasium.spaces import GraphInstance
-
 from rollout.drivers.attributes import takes_seed
-from rollout.drivers.base import AgentsDriver, Driver, derives_from
-from rollout.drivers.protocols import declared_spaces, from_gym, has_spaces_by_agent
+from rollout.drivers.base import AgentsDriver, Driver
+from rollout.drivers.protocols import copied, declared_spaces, from_gym, has_spaces_by_agent
 
 
 def recognise(env: Any) -> Driver | None:
     if not has_spaces_by_agent(env) or not hasattr(env, "reset"):
         return None
-    if derives_from(env, "pettingzoo", "AECEnv"):
-        raise TypeError(
-            f"expected a PettingZoo ParallelEnv, found the turn-based (AEC) env {env}; "
-            "build it with parallel_env(), or wrap it in pettingzoo.utils.aec_to_parallel"
-        )
     if hasattr(env, "possible_agents") or (takes_seed(env) and not hasattr(env, "shared_info")):
         return PettingZooDriver(env)
     return None
@@ -65,23 +57,10 @@ class PettingZooDriver(AgentsDriver):
 
     def _remember(self, observations: Any) -> None:
         """For an agent that leaves without a last one. Copies, since the env may reuse buffers."""
-        self._observations = {agent: _copied(each) for agent, each in observations.items()}
+        self._observations = {agent: copied(each) for agent, each in observations.items()}
 
     def _present(self, observations: Any) -> list[Any]:
         return list(getattr(self.env, "agents", observations))
-
-
-def _copied(observation: Any) -> Any:
-    """With its arrays copied. `deepcopy` is slow, and fails on some objects."""
-    if isinstance(observation, np.ndarray):
-        return observation.copy()
-    if isinstance(observation, dict):
-        return {key: _copied(part) for key, part in observation.items()}
-    if type(observation) in (tuple, list):
-        return type(observation)(map(_copied, observation))
-    if isinstance(observation, GraphInstance):
-        return GraphInstance(*map(_copied, observation))
-    return observation
 
 
 def _of(agents: Collection[Any], observations: Any) -> dict[Any, Any]:

@@ -26,6 +26,19 @@ def declared_spaces(env: Any, agent: Any) -> tuple[Any, Any]:
     return env.observation_spaces[agent], env.action_spaces[agent]
 
 
+def copied(observation: Any) -> Any:
+    """With its arrays copied. `deepcopy` is slow, and fails on some objects."""
+    if isinstance(observation, np.ndarray):
+        return observation.copy()
+    if isinstance(observation, dict):
+        return {key: copied(part) for key, part in observation.items()}
+    if type(observation) in (tuple, list):
+        return type(observation)(map(copied, observation))
+    if isinstance(observation, spaces.GraphInstance):
+        return spaces.GraphInstance(*map(copied, observation))
+    return observation
+
+
 def from_gym(space: Any) -> Any:
     """Gymnasium's form of a space of the old `gym` package. Any other comes back as it is."""
     if derives_from(space, "gym", "Box"):
@@ -48,6 +61,12 @@ def from_gym(space: Any) -> Any:
         letters = "".join(sorted(getattr(space, "character_set", None) or space.charset))  # 0.25
         return spaces.Text(space.max_length, min_length=space.min_length, charset=letters)
     return space
+
+
+def bounds_of(dtype: np.dtype) -> tuple[Any, Any]:
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def box_between(one: np.ndarray, other: np.ndarray, dtype: Any) -> spaces.Box:

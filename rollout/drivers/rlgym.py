@@ -1,6 +1,5 @@
 """RLGym 2 envs, whose spaces are any objects, by custom such as ("real", 132)."""
 
-import math
 from functools import lru_cache
 from numbers import Integral
 from typing import Any
@@ -11,7 +10,7 @@ from gymnasium import spaces
 from rollout._codec.spaces import same
 from rollout._protocol.seeds import seed_global_generators
 from rollout.drivers.base import AgentsDriver, Driver
-from rollout.drivers.protocols import declared_spaces, from_gym, has_spaces_by_agent
+from rollout.drivers.protocols import bounds_of, declared_spaces, from_gym, has_spaces_by_agent
 from rollout.drivers.rlgym_episode import Episode
 
 
@@ -25,6 +24,7 @@ class RLGymDriver(AgentsDriver):
     """A Gymnasium `observation_space` given here replaces the one found from the data."""
 
     object_rewards = True
+    vector_rewards = False
 
     def __init__(self, env: Any, observation_space: Any = None) -> None:
         super().__init__(env)
@@ -77,7 +77,7 @@ def for_observations(declared: Any, example: Any) -> Any:
         return _sequence(example.shape[1:], example.dtype)
     if size == example.shape or size == (example.size,):
         return _box(example.shape, example.dtype)
-    space = LooseBox(*_bounds(example.dtype), example.shape, example.dtype)
+    space = LooseBox(*bounds_of(example.dtype), example.shape, example.dtype)
     space.declared = declared
     return space
 
@@ -104,7 +104,7 @@ def _read(declared: Any) -> tuple[str | None, tuple[int, ...] | None]:
 
 @lru_cache
 def _box(shape: tuple[int, ...], dtype: Any) -> spaces.Box:
-    return spaces.Box(*_bounds(dtype), shape, dtype)
+    return spaces.Box(*bounds_of(dtype), shape, dtype)
 
 
 @lru_cache
@@ -117,9 +117,3 @@ def _actions(kind: str, size: tuple[int, ...]) -> Loose:
     space = LooseMultiDiscrete(list(size)) if kind == "discrete" else LooseBox(-1, 1, size)
     space.declared = kind, size
     return space
-
-
-def _bounds(dtype: np.dtype) -> tuple[Any, Any]:
-    if dtype.kind == "f":
-        return -math.inf, math.inf
-    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

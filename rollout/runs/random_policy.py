@@ -23,17 +23,68 @@ from rollout.runs.hashed_random import derive, draw
 
 Sampler = Callable[[np.ndarray], Any]  # from a key per row to a batch of values
 
+_MASK = "action_mask"
 _MOST_ITEMS = 8  # in a sequence, and of a graph's nodes and edges
 _MOST_EXTRA_CHARACTERS = 256
 
 
 def policy_for(observation_space: Any, action_space: Any, seed: int) -> Policy:
-    """Uniformly random actions."""
+    """Uniformly random actions, among those that an "action_mask" allows."""
     if is_entity_space(observation_space):  # whose observations say which actions there are
         fractions = _Samplers(seed).of(spaces.Box(0, 1, (), np.float64))
         return partial(_entity_actions, action_space, fractions)
     sample = _Samplers(seed).of(action_space)
+    if isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete):
+        fractions = _Samplers(seed).of(spaces.Box(0, 1, action_space.shape, np.float64))
+        in_obs = isinstance(observation_space, spaces.Dict) and _MASK in observation_space.spaces
+        masks_of = _masks_in_obs if in_obs else _masks_in_infos
+        return partial(_legal_actions, action_space, masks_of, sample, fractions)
     return lambda batch: sample(derive(batch.life, batch.step))
+
+
+def _legal_actions(
+    space: Any, masks_of: Callable[[Batch], Any], sample: Sampler, fractions: Sampler, batch: Batch
+) -> np.ndarray:
+    keys = derive(batch.life, batch.step)
+    actions = sample(keys)
+    rows, masks = masks_of(batch)
+    if not len(rows):
+        return actions
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+    if masks.shape[1:] != (sizes.sum(),):
+        problem = f"expected an {_MASK} of {sizes.sum()} flags for {space}, found {masks[0]!r:.200}"
+        raise ConfigError(f"{problem}; set policy.factory")
+    draws = fractions(keys[rows]).reshape(len(rows), -1).T
+    parts = zip(np.split(masks != 0, sizes.cumsum()[:-1], 1), draws, strict=True)
+    picks = np.column_stack([_pick(mask, fraction) for mask, fraction in parts])
+    actions[rows] = picks.reshape(len(rows), *space.shape) + space.start
+    return actions
+
+
+def _pick(allowed: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """For each row, the allowed place that lies this far through them; 0 if there is none."""
+    counts = allowed.cumsum(1)
+    wanted = np.minimum(fractions * counts[:, -1], counts[:, -1] - 1)
+    return (counts > wanted[:, None]).argmax(1)
+
+
+def _masks_in_obs(batch: Batch) -> tuple[Any, Any]:
+    parts = [np.reshape(part, (len(batch), -1)) for part in tree.leaves(batch.obs[_MASK])]
+    return np.arange(len(batch)), np.hstack(parts)
+
+
+def _masks_in_infos(batch: Batch) -> tuple[Any, Any]:
+    """The rows that have a mask, and those masks, flat."""
+    if not (hasattr(batch, "infos") and any(batch.infos.blobs)):
+        return (), None
+    found = batch.infos.values(_MASK, None)
+    rows = [row for row, mask in enumerate(found) if mask is not None]
+    return rows, tree.column([_flat(found[row]) for row in rows])
+
+
+def _flat(mask: Any) -> np.ndarray:
+    """Gymnasium has a tuple of masks for a MultiDiscrete, where others have them in one array."""
+    return np.concatenate(mask, None) if isinstance(mask, tuple) else np.ravel(mask)
 
 
 def _entity_actions(space: Any, fractions: Sampler, batch: Batch) -> Any:

@@ -51,11 +51,6 @@ def test_spaces_that_differ_ask_for_roles():
         rollout.Pool(simple_tag_v4.parallel_env, 1)
 
 
-def test_a_turn_based_env_is_refused():
-    with pytest.raises(rollout.EnvError, match=r"turn-based \(AEC\).*aec_to_parallel"):
-        rollout.Pool(simple_spread_v4.env, 1)
-
-
 class Leaving:
     """In its second step, "a" leaves `agents`, and `edit` changes what is said about that."""
 
