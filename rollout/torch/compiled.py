@@ -1,9 +1,9 @@
 """Runs a module's traces on ONNX Runtime, and traces again when none of them fits."""
 
-import copy
 import math
 import threading
 from collections.abc import Callable
+from copy import deepcopy
 from enum import Enum
 from functools import partial
 from typing import Any
@@ -13,12 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from rollout._tree import Tree
-from rollout.onnx.graph import Graph
+from rollout.onnx.graph import Graph, Value
 from rollout.onnx.runtime import Binding, Scratch, Session, open_session
 from rollout.onnx.trees import Path, builder, flatten
 from rollout.torch.errors import CompileError
 from rollout.torch.policy import Inputs, Policy
 from rollout.torch.tensors import to_host
+from rollout.torch.tracing.nodes import distinct
 from rollout.torch.tracing.recorder import Noise
 from rollout.torch.tracing.tracer import Trace, Tracer
 
@@ -46,28 +47,29 @@ class Weights:
 class Plan:
     """A trace, bound to arrays for one shape of batch. Its constants are inputs of the session."""
 
-    def __init__(self, trace: Trace, session: Session, scratch: Scratch) -> None:
-        graph, names, sources = trace.graph, trace.graph.names, trace.recorder.sources
+    def __init__(
+        self, trace: Trace, session_for: Callable[[Graph], Session], scratch: Scratch
+    ) -> None:
+        sources, wanted = trace.recorder.sources, trace.graph.outputs
+        # An output's array is reshaped for nothing, where a node would take a microsecond.
+        graph = Graph(distinct(_before_reshape(value) for value in wanted))
+        names = graph.names
         arrays = {
-            value: scratch.array(("output", at), value.dtype, value.shape)
-            for at, value in enumerate(trace.outputs.values())
+            path: scratch.array(("output", at), value.dtype, value.shape)
+            for at, (path, value) in enumerate(trace.outputs.items())
         }
         self._result = builder(
             to_host(trace.result),
-            lambda path, leaf: (
-                arrays[trace.outputs[path]].copy
-                if path in trace.outputs
-                else partial(copy.deepcopy, leaf)
-            ),
+            lambda path, leaf: arrays[path].copy if path in arrays else partial(deepcopy, leaf),
             ("result",),
         )
-        guards = graph.outputs[len(arrays) :]
-        self._holds = bytearray(sum(math.prod(guard.shape) for guard in guards))
-        free = np.frombuffer(self._holds, bool)
-        for guard in guards:
-            part, free = np.split(free, [math.prod(guard.shape)])
-            arrays[guard] = part.reshape(guard.shape)
-        self._binding = Binding(session, {names[value]: array for value, array in arrays.items()})
+        sizes = [math.prod(guard.shape) for guard in wanted[len(arrays) :]]
+        self._holds = bytearray(sum(sizes))
+        parts = [*arrays.values(), *np.split(np.frombuffer(self._holds, bool), np.cumsum(sizes))]
+        outputs = zip(graph.outputs, parts, strict=False)
+        self._binding = Binding(
+            session_for(graph), {names[v]: a.reshape(v.shape) for v, a in outputs}
+        )
         self._inputs: list[tuple[Path, np.ndarray]] = []
         self._draws: list[Callable[[], Any]] = []
         self._numbers: dict[str, int] = {}
@@ -179,7 +181,7 @@ class Compiled:
         if form in self._traced:
             self._count_retrace(plans)
         self._traced.add(form)
-        plan = Plan(trace, self._session(trace.graph), self._scratch)
+        plan = Plan(trace, self._session, self._scratch)
         plans[:] = [plan, *plans[: _PATHS - 1]]
         # The runtime rounds differently, so its result is used here too, for seeds to repeat.
         result = plan.run(arrays, self._weights)
@@ -226,6 +228,11 @@ def checked_session(model: bytes, threads: int = 1) -> Session:
     except Exception as error:  # the runtime's errors have no common base
         problem = "an operation that ONNX Runtime lacks for its dtype"
         raise CompileError(f"cannot compile {problem}: {error}") from None
+
+
+def _before_reshape(value: Value) -> Value:
+    source = value.inputs[0] if value.op == "Reshape" else None
+    return source if source and source.shape is not None else value
 
 
 def _form(leaf: Any) -> tuple[Any, ...]:

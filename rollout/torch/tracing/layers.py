@@ -129,7 +129,10 @@ def _layer_norm(
 
 
 def _softmax(op: str, out: Result, x: Value, dim: int, *_: Any, **__: Any) -> Value:
-    return node(op, cast(x, out.dtype), axis=dim)
+    x, dim = cast(x, out.dtype), dim % len(x.shape)
+    if op == "Softmax" and (x.op, x.attributes) == ("LogSoftmax", {"axis": dim}):
+        return node("Exp", x)
+    return node(op, x, axis=dim)
 
 
 OPERATORS["softmax"] = OPERATORS["_softmax"] = partial(_softmax, "Softmax")

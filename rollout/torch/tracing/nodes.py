@@ -1,6 +1,6 @@
 """Builds ONNX nodes for the tables of `operators` and `layers`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -92,6 +92,15 @@ def transpose(value: Value, order: Sequence[int]) -> Value:
     if long == sorted(long):
         return reshape(value, shape)
     return shaped(node("Transpose", value, perm=order), shape)
+
+
+def distinct(outputs: Iterable[Value]) -> list[Value]:
+    """Each output of a graph needs a node of its own."""
+    values: list[Value] = []
+    for value in outputs:
+        is_own = value.op and value not in values
+        values.append(value if is_own else shaped(node("Identity", value), value.shape))
+    return values
 
 
 def arange(size: int) -> Value:

@@ -74,8 +74,7 @@ def _comparison(op: str, out: Result, x: Any, y: Any) -> Value:
 
 for _op in ("Floor", "Ceil", "Round"):
     OPERATORS[_op.lower()] = partial(_rounding, _op)
-for _op in ("Add", "Sub"):
-    OPERATORS[_op.lower()] = partial(_sum_of, _op)
+OPERATORS["add"] = partial(_sum_of, "Add")
 for _op in ("And", "Or", "Xor", "Not"):
     OPERATORS[f"logical_{_op.lower()}"] = partial(_logical, _op)
     OPERATORS[f"bitwise_{_op.lower()}"] = partial(_bitwise, _op)
@@ -83,6 +82,15 @@ for _name, _op in {"eq": "Equal", "lt": "Less", "gt": "Greater"}.items():
     OPERATORS[_name] = partial(_comparison, _op)
 OPERATORS["le"] = partial(_comparison, "LessOrEqual")
 OPERATORS["ge"] = partial(_comparison, "GreaterOrEqual")
+
+
+@operator("sub")
+def _sub(out: Result, x: Any, y: Any, alpha: float = 1) -> Value:
+    if isinstance(y, Value) and y.op == "ReduceLogSumExp" and y.inputs[0] is x and alpha == 1:
+        axes = y.inputs[1]
+        if axes and len(axes.array) == 1 and y.attributes["keepdims"]:  # as in `Categorical`
+            return node("LogSoftmax", x, axis=int(axes.array[0]) % len(x.shape))
+    return _sum_of("Sub", out, x, y, alpha)
 
 
 @operator("div")
@@ -205,6 +213,8 @@ def _slice(
 ) -> Value:
     if out.shape == x.shape:
         return x
+    if x.op == "Expand" and (source := x.inputs[0]) and source.shape == out.shape:
+        return source
     return node("Slice", x, [start or 0], [_END if end is None else end], [dim], [step])
 
 

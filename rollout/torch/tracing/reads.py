@@ -34,6 +34,11 @@ _PLAIN_TORCH = (torch.dtype, torch.device, torch.Size)
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 _BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
 _MODULE_TABLES = frozenset({"_parameters", "_buffers", "_modules"})
+# They do nothing in inference, or change only along with `_forward_hooks`.
+_IDLE = frozenset(
+    {"_backward_hooks", "_backward_pre_hooks"}
+    | {"_forward_hooks_with_kwargs", "_forward_hooks_always_called"}
+)
 _HOOKS = "_global_forward_hooks", "_global_forward_pre_hooks"
 
 
@@ -48,7 +53,7 @@ class Code:
         self.seen: set[CodeType] = set()
         self.names = set(_MODULE_TABLES)
         self.users_names: set[str] = set()
-        self._ignored = ignored
+        self._ignored = _IDLE.union(ignored)
 
     def add(self, code: CodeType, module: Any) -> None:
         self.seen.add(code)
@@ -154,10 +159,7 @@ class Reads:
         return _Identity(value) if own is None and "__slots__" not in vars(kind) else None
 
     def _table(self, path: Path, table: dict[Any, Any], keys: Iterable[Any]) -> None:
-        self.watch.size(table)
-        for key in keys:
-            value = dict.get(table, key)
-            self.watch.entry(table, key, value)
+        for key, value in self.watch.table(table, set(keys)).items():
             self._waiting.append(((*path, key), value))
             if type(value) in (int, float) or issubclass(type(value), np.floating | np.integer):
                 self.numbers[(*path, key)] = table, key
@@ -183,7 +185,7 @@ class Reads:
     def _class(self, path: Path, kind: Any) -> Any:
         if not is_library(kind.__module__):
             table = vars(kind)
-            self.watch.size(table)
+            self.watch.probe(table.__len__)
             for name, value in table.items():
                 runs = type(value) is FunctionType and value.__code__ in self._code.seen
                 if runs or (self._code.reads(name) and not name.startswith(("__", "_abc"))):
@@ -200,8 +202,7 @@ class Reads:
                 self._attributes((*path, name), cell, ["cell_contents"], may_change=True)
             if not is_library(scope.get("__name__")):
                 self._attributes(path, function, ("__defaults__", "__kwdefaults__"))
-                names = filter(scope.__contains__, _global_names(code))
-                self._table((scope.get("__name__"),), scope, names)
+                self._table((scope.get("__name__"),), scope, _global_names(code))
                 self._table(path, vars(function), filter(self._code.reads, list(vars(function))))
         return code
 
@@ -211,8 +212,7 @@ class Reads:
         elif module is np.random or (module is np and "random" in self._code.users_names):
             self.generators["numpy.random",] = np.random.random.__self__  # type: ignore[attr-defined]
         elif not is_library(module.__name__):
-            names = sorted(self._code.users_names & vars(module).keys())
-            self._table((module.__name__,), vars(module), names)
+            self._table((module.__name__,), vars(module), self._code.users_names)
 
 
 class _Identity:

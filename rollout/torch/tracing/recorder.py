@@ -38,6 +38,7 @@ DTYPES = {
 _EXITS = frozenset(
     {"numpy", "tolist", "__array__", "__dlpack__", "apply_", "map_", "__reduce_ex__", "__repr__"}
 )
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _FROM_DATA = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
 
 
@@ -135,6 +136,9 @@ class Recorder(TorchDispatchMode):
         elif name == "copy_":
             self._write(args[0], self._values(args[1]))
             return op(*args, **kwargs)
+        elif name == "multinomial":
+            valid = sampling.are_probabilities(self.value(args[0]))
+            self._guard(valid, False, "multinomial's check of its probabilities")
         elif name in sampling.NOISE:
             return self._draw(name, *args, **kwargs)
         if "out" not in kwargs:
@@ -153,8 +157,8 @@ class Recorder(TorchDispatchMode):
                 slot = self._slot(pure(*args, **kwargs))  # type: ignore[misc]
             elif "out" in kwargs and pure:
                 return kwargs.pop("out").copy_(pure(*args, **kwargs))
-            elif (result := op.decompose(*args, **kwargs)) is not NotImplemented:
-                return result
+            elif torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
+                return op._op_dk(_COMPOSITE, *args, **kwargs)  # `decompose` would import sympy
             elif name.endswith("_") and pure and torch.Tag.inplace_view not in op.tags:
                 return args[0].copy_(pure(*args, **kwargs))
             else:
@@ -265,6 +269,9 @@ class Recorder(TorchDispatchMode):
             if inner.dtype not in (bool, np.uint8):
                 break
             holds = inner
+        known = [(guard.holds.op, guard.holds.inputs) for guard in self.guards]
+        if holds.op == "Equal" and (holds.op, holds.inputs) in known:
+            return
         if any(value in self.sources for value in ancestors([holds])):
             shape = holds.inputs[0].shape if holds.shape is None else holds.shape  # type: ignore[union-attr]
             self.guards.append(Guard(shaped(cast(holds, bool), shape), is_branch, text + place()))

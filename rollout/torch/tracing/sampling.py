@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rollout.torch.tracing.nodes import REWRITES, entry
+from rollout.onnx.graph import Value
+from rollout.torch.tracing.nodes import REWRITES, compare, entry, node, shaped
 from rollout.torch.tracing.rewrites import require
 
 rewrite = partial(entry, REWRITES)
@@ -82,14 +83,21 @@ def _log_normal(x: Tensor, mean: float = 1, std: float = 2, generator: Any = Non
     return (_normal(x, generator) * std + mean).exp()
 
 
+def are_probabilities(p: Value) -> Value:
+    """Where it is false, torch's `multinomial` raises."""
+    source = p.inputs[0] if p.op == "Exp" else p
+    if source and (p.op, source.op) in {("Exp", "LogSoftmax"), ("Softmax", "Softmax")}:
+        return shaped(compare("Equal", source, source), p.shape)  # only NaN is left to rule out
+    shares = node("Div", p, node("Abs", node("ReduceSum", p, [-1])))
+    return shaped(compare("GreaterOrEqual", shares, 0), p.shape)
+
+
 @rewrite("multinomial")
 def _multinomial(p: Tensor, draws: int, replacement: bool = False, generator: Any = None) -> Tensor:
     """The first arrivals of exponential clocks, which is how torch makes a single draw."""
     if draws > 1 and replacement:
         repeated = p.unsqueeze(-2).expand(*p.shape[:-1], draws, -1)
         return _multinomial(repeated, 1, generator=generator).squeeze(-1)
-    message = "multinomial expected finite probabilities of 0 or more, with a sum above 0"
-    require(p / p.sum(-1, keepdim=True).abs() >= 0, message)
     speeds = p / _new("exponential_", p, generator)
     return speeds.argmax(-1, keepdim=True) if draws == 1 else speeds.topk(draws).indices
 

@@ -19,7 +19,7 @@ from rollout.onnx.graph import Graph, Value
 from rollout.onnx.trees import Path, flatten, path_text, replaced
 from rollout.torch.errors import CompileError
 from rollout.torch.policy import Inputs, Policy
-from rollout.torch.tracing.nodes import node, shaped
+from rollout.torch.tracing.nodes import distinct
 from rollout.torch.tracing.reads import Code, Reads, describe
 from rollout.torch.tracing.recorder import Exits, Recorder, place
 
@@ -169,10 +169,8 @@ class Tracer:
             elif not isinstance(leaf, np.ndarray | list):
                 raise CompileError(f"a {type(leaf).__name__} in {path_text(path)}")
         values = [*outputs.values(), *(guard.holds for guard in recorder.guards)]
-        for at, value in enumerate(values):
-            if not value.op or value in values[:at]:  # each output needs a node of its own
-                values[at] = shaped(node("Identity", value), value.shape)
-        return Trace(Graph(values), dict(zip(outputs, values, strict=False)), result, recorder)
+        graph = Graph(distinct(values))
+        return Trace(graph, dict(zip(outputs, graph.outputs, strict=False)), result, recorder)
 
     def _run_recorded(self, inputs: Inputs, recorder: Recorder) -> Tree:
         def note(frame: FrameType, *_: Any) -> None:
