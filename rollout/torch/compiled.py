@@ -92,6 +92,7 @@ class Plan:
         for leaf in graph.leaves:
             if leaf.array is not None:
                 self._binding.feed(names[leaf], leaf.array)
+        self.failure = ""
         self.branches = [guard.text for guard in trace.recorder.guards if guard.is_branch]
         noise = [source for source in sources.values() if isinstance(source, Noise)]
         self._generators = {each.generator for each in noise} if self.branches else ()
@@ -112,8 +113,8 @@ class Plan:
             self._binding.run()
             if 0 not in self._holds:
                 return self._result()
-        except RuntimeError:  # such as an index out of range, which torch will put better
-            pass
+        except RuntimeError as error:  # such as an index out of range, which torch will put better
+            self.failure = str(error)
         for generator, state in states:
             generator.set_state(state)
         return None
@@ -185,8 +186,10 @@ class Compiled:
         plans[:] = [plan, *plans[: _PATHS - 1]]
         # The runtime rounds differently, so its result is used here too, for seeds to repeat.
         result = plan.run(arrays, self._weights)
-        if result is None:  # that rounding fell on the other side of a branch
+        if result is None:  # torch raises now, unless that rounding changed a branch
             result = self._policy._eager(inputs)
+            if plan.failure:
+                raise CompileError(f"cannot compile an operation of the module: {plan.failure}")
         return result if earlier is None else to_host(earlier)
 
     def _count_retrace(self, plans: list[Plan]) -> None:

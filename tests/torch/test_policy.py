@@ -332,6 +332,14 @@ def test_any_array_survives_the_round_trip(array, stride, writeable):
     np.testing.assert_array_equal(to_numpy(tensors)["a"][0], array, strict=True)
 
 
+def test_a_rollout_is_refused_in_place_of_its_columns():
+    with rollout.Pool("CartPole-v1", 2, num_workers=0) as pool:
+        data = rollout.Collector(pool, lambda batch: np.zeros(len(batch), int)).collect(steps=2)
+    for table in (data, {"role": data}, data.bootstrap, data.episodes):
+        with pytest.raises(TypeError, match="pass columns"):
+            to_tensors(table)
+
+
 def test_cpu_tensors_share_memory_with_their_arrays():
     array = np.zeros(3)
     assert np.shares_memory(to_numpy(to_tensors(array)), array)

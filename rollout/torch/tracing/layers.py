@@ -20,11 +20,21 @@ from rollout.torch.tracing.nodes import (
 operator = partial(entry, OPERATORS)
 
 
+def _quick_tanh(x: Value) -> Value:
+    """Into a layer, a tanh need not be exact in its last bits."""
+    chain: list[Any] = [x]
+    for op in ("Cast", "Tanh", "Cast"):
+        if chain[-1].op != op:
+            return x
+        chain.append(chain[-1].inputs[0])
+    return shaped(node("Tanh", chain[-1]), x.shape) if chain[-1].dtype == x.dtype else x
+
+
 @operator("linear")
 def _linear(out: Result, x: Value, weight: Value, bias: Value | None = None) -> Value:
     if len(weight.shape) != 2:
         raise NotImplementedError
-    rows = reshape(x, [math.prod(x.shape[:-1]), x.shape[-1]])
+    rows = reshape(_quick_tanh(x), [math.prod(x.shape[:-1]), x.shape[-1]])
     product = node("Gemm", rows, weight, bias, transB=1)
     return reshape(shaped(product, (rows.shape[0], weight.shape[0])), out.shape)
 

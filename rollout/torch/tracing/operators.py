@@ -36,7 +36,7 @@ def _pointwise(op: str, out: Result, *operands: Any) -> Value:
 
 for _op in (
     *("Abs", "Neg", "Exp", "Log", "Sqrt", "Reciprocal", "Sign", "Erf", "Relu", "Mul", "Pow"),
-    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh"),
     "Atanh",
 ):
     OPERATORS[_op.lower()] = partial(_pointwise, _op)
@@ -82,6 +82,12 @@ for _name, _op in {"eq": "Equal", "lt": "Less", "gt": "Greater"}.items():
     OPERATORS[_name] = partial(_comparison, _op)
 OPERATORS["le"] = partial(_comparison, "LessOrEqual")
 OPERATORS["ge"] = partial(_comparison, "GreaterOrEqual")
+
+
+@operator("tanh")
+def _tanh(out: Result, x: Value) -> Value:
+    """In float32, the runtime's can exceed 1, which a squashed log-probability would show."""
+    return node("Tanh", cast(x, np.float64))
 
 
 @operator("sub")

@@ -1,11 +1,15 @@
 """Finds the Python state that a call could read: all that its code can reach by the names in it."""
 
 import ctypes
+import datetime
 import dis
+import gc
 import logging
 import random
 import sys
-from collections import deque
+import time
+import weakref
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from enum import Enum
@@ -14,6 +18,7 @@ from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -30,6 +35,7 @@ from rollout.torch.tracing.watch import Watch
 
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "rollout", "tensordict", "torch", "torchrl"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, range, Enum)
+_NUMBERS = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
 _PLAIN_TORCH = (torch.dtype, torch.device, torch.Size)
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
 _BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
@@ -81,14 +87,13 @@ class Reads:
         self.tensors: dict[Path, Tensor] = {}
         self.numbers: dict[Path, tuple[dict[Any, Any], Any]] = {}
         self.generators: dict[Path, Any] = {}
+        self.has_clock = False
         self.watch = Watch()
         self._code = code
         self._seen: dict[int, tuple[Path, Any]] = {}
         self._kept: list[Any] = []  # so that the ids in the watch stay theirs
         self._waiting: deque[tuple[Path, Any]] = deque([(("module",), module)])
         self._table((), vars(nn.modules.module), _HOOKS)
-        for name in sorted(code.users_names & sys.modules.keys()):  # imported inside a function
-            self._waiting.append(((name,), sys.modules[name]))
         while self._waiting:
             self._visit(*self._waiting.popleft())
 
@@ -105,6 +110,8 @@ class Reads:
 
     def _contents(self, path: Path, value: Any, kind: type) -> Any:
         """Queue its parts, and return what else tells it from others of its class."""
+        if kind is dict or kind is OrderedDict:  # most are, and the tests below are slow
+            return self._dict(path, value)
         if issubclass(kind, Tensor):
             return self._tensor(path, value)
         if issubclass(kind, np.ndarray | ctypes._SimpleCData | ctypes.Array | bytearray):
@@ -115,7 +122,8 @@ class Reads:
         if issubclass(kind, _GENERATORS):
             self.generators[path] = value
         elif issubclass(kind, ModuleType):
-            self._python_module(path, value)
+            self._python_module(value)
+            return value.__name__
         elif issubclass(kind, type):
             return self._class(path, value)
         elif kind is FunctionType:
@@ -125,6 +133,12 @@ class Reads:
             return value.__name__
         elif issubclass(kind, property | staticmethod | classmethod | partial):
             self._attributes(path, value, ("fget", "__func__", "func", "args", "keywords"))
+        elif kind is weakref.ref:
+            self._waiting.append(((*path, "[]"), value()))
+        elif kind in weakref.ProxyTypes:
+            self._waiting.append(((*path, "[]"), value.__repr__.__self__))
+        elif kind is MappingProxyType:
+            self._waiting.append(((*path, "[]"), gc.get_referents(value)[0]))
         elif issubclass(kind, set | frozenset):
             return self.watch.probe(partial(frozenset, value))
         elif not issubclass(kind, logging.Logger | Calls):  # no result depends on these
@@ -143,7 +157,7 @@ class Reads:
         own = None
         with suppress(AttributeError):
             own = object.__getattribute__(value, "__dict__")
-        if isinstance(own, dict) and own is not value and not _is_plain_container(kind):
+        if isinstance(own, dict) and own is not value:
             self._table(path, own, filter(self._code.reads, list(own)))
         for base in kind.__mro__[:-1]:
             if not is_library(base.__module__):
@@ -152,16 +166,19 @@ class Reads:
                 slots = [n for n, v in vars(base).items() if type(v) is MemberDescriptorType]
                 self._attributes(path, value, filter(self._code.reads, slots), may_change=True)
         if issubclass(kind, dict):
-            self._table(path if path[-1] in _MODULE_TABLES else (*path, "[]"), value, list(value))
-            return tuple(value)
+            return self._dict(path, value)
         if issubclass(kind, list | tuple | deque):
             return self._items(path, value)
         return _Identity(value) if own is None and "__slots__" not in vars(kind) else None
 
+    def _dict(self, path: Path, table: dict[Any, Any]) -> tuple[Any, ...]:
+        self._table((*path, "[]"), table, keys := tuple(table))
+        return keys
+
     def _table(self, path: Path, table: dict[Any, Any], keys: Iterable[Any]) -> None:
         for key, value in self.watch.table(table, set(keys)).items():
             self._waiting.append(((*path, key), value))
-            if type(value) in (int, float) or issubclass(type(value), np.floating | np.integer):
+            if type(value) in _NUMBERS and abs(value) < 2**63:
                 self.numbers[(*path, key)] = table, key
 
     def _items(self, path: Path, sequence: Any) -> int:
@@ -202,12 +219,16 @@ class Reads:
                 self._attributes((*path, name), cell, ["cell_contents"], may_change=True)
             if not is_library(scope.get("__name__")):
                 self._attributes(path, function, ("__defaults__", "__kwdefaults__"))
-                self._table((scope.get("__name__"),), scope, _global_names(code))
+                self._table((scope.get("__name__"),), scope, _named(code, "LOAD_GLOBAL"))
+                for name in _named(code, "IMPORT_NAME"):
+                    self._waiting.append(((name,), sys.modules.get(name)))
                 self._table(path, vars(function), filter(self._code.reads, list(vars(function))))
         return code
 
-    def _python_module(self, path: Path, module: ModuleType) -> None:
-        if module is random:
+    def _python_module(self, module: ModuleType) -> None:
+        if module is time or module is datetime:
+            self.has_clock = True
+        elif module is random:
             self.generators["random",] = random.random.__self__  # type: ignore[attr-defined]
         elif module is np.random or (module is np and "random" in self._code.users_names):
             self.generators["numpy.random",] = np.random.random.__self__  # type: ignore[attr-defined]
@@ -223,10 +244,6 @@ class _Identity:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Identity) and other.value is self.value
-
-
-def _is_plain_container(kind: type) -> bool:
-    return kind.__module__ == "collections" and issubclass(kind, dict)
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -253,12 +270,12 @@ def _texts(constants: Iterable[Any]) -> Iterable[str]:
 
 
 @lru_cache(1024)
-def _global_names(code: CodeType) -> list[str]:
-    """Not those of attributes: a script's own `obs` or `step` changes all the time."""
-    names = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+def _named(code: CodeType, opname: str) -> list[str]:
+    """Fewer than `co_names`: a script's global `obs` or `step` changes all the time."""
+    names = [step.argval for step in dis.get_instructions(code) if step.opname == opname]
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            names += _global_names(inner)
+            names += _named(inner, opname)
     return list(dict.fromkeys(names))
 
 

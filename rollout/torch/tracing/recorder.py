@@ -90,6 +90,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.sources: dict[Value, Any] = {}
         self.guards: list[Guard] = []
+        self.refusal: CompileError | None = None  # it stands even if the module catches it
         self.drawn: dict[Value, Tensor] = {}
         self._generators: dict[torch.Generator, Tensor] = {}  # with their states before
         self._weights = weights  # numbers by id
@@ -117,7 +118,11 @@ class Recorder(TorchDispatchMode):
         tracing = sys.gettrace()
         sys.settrace(None)  # the code below is not the module's
         try:
-            return self._record(op, op.overloadpacket.__name__, args, kwargs or {})
+            with torch._C.DisableTorchFunction():
+                return self._record(op, op.overloadpacket.__name__, args, kwargs or {})
+        except CompileError as error:
+            self.refusal = error
+            raise
         finally:
             sys.settrace(tracing)
 
@@ -285,7 +290,8 @@ class Recorder(TorchDispatchMode):
     def _own(self, tensor: Tensor) -> _Slot:
         if not (slot := self._slot(tensor)).memory.is_own:
             advice = "keep what changes in `Act.state`, or update it between calls"
-            raise CompileError(f"an in-place change of a parameter or buffer; {advice}")
+            problem = "an in-place change of a parameter or buffer, as BatchNorm makes in training"
+            raise CompileError(f"{problem}; {advice}")
         return slot
 
     def _leaf(self, tensor: Tensor, source: Any) -> Value:
@@ -309,17 +315,22 @@ class Recorder(TorchDispatchMode):
 class Exits(TorchFunctionMode):
     """Refuses the ways out of a tensor that the recorder would not see."""
 
+    refusal: CompileError | None = None
+
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = getattr(function, "__name__", "")
         if name in _EXITS:
-            raise CompileError(f"Tensor.{name}(), which takes values out of torch")
-        if name == "__set__" and function.__self__.__name__ == "data":
-            raise CompileError("an assignment to a tensor's .data")
-        if name in _FROM_DATA and list(_tensors(a for a in args if not isinstance(a, Tensor))):
-            raise CompileError(f"{name}() of a list of tensors; use torch.stack")
-        return function(*args, **(kwargs or {}))
+            problem = f"Tensor.{name}(), which takes values out of torch"
+        elif name == "__set__" and function.__self__.__name__ == "data":
+            problem = "an assignment to a tensor's .data"
+        elif name in _FROM_DATA and list(_tensors(a for a in args if not isinstance(a, Tensor))):
+            problem = f"{name}() of a list of tensors; use torch.stack"
+        else:
+            return function(*args, **(kwargs or {}))
+        self.refusal = CompileError(problem)
+        raise self.refusal
 
 
 def place(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:

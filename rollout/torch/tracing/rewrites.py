@@ -14,6 +14,8 @@ rewrite = partial(entry, REWRITES)
 _SHIFT = 10  # from there on, Stirling's series has about 12 digits
 
 REWRITES.update(
+    var_mean=lambda x, dim=None, *rest, **how: _with_mean(torch.var(x, dim, *rest, **how), x, dim),
+    std_mean=lambda x, dim=None, *rest, **how: _with_mean(torch.std(x, dim, *rest, **how), x, dim),
     ne=lambda x, y: ~(x == y),
     rsub=lambda x, y, alpha=1: torch.add(-x if alpha == 1 else x * -alpha, y),
     floor_divide=partial(torch.div, rounding_mode="floor"),
@@ -190,6 +192,15 @@ def _var(x: Tensor, dim: Any = None, *legacy: Any, correction: Any = None, **kee
     return squares / max(
         0, x.numel() // squares.numel() - (1 if correction is None else correction)
     )
+
+
+def _with_mean(spread: Tensor, x: Tensor, dim: Any) -> tuple[Tensor, Tensor]:
+    return spread, x.mean(None if isinstance(dim, bool) else dim).view_as(spread)
+
+
+@rewrite("prims.convert_element_type.default")
+def _convert(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype, copy=True)
 
 
 @rewrite("std")

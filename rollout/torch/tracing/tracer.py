@@ -24,6 +24,15 @@ from rollout.torch.tracing.reads import Code, Reads, describe
 from rollout.torch.tracing.recorder import Exits, Recorder, place
 
 _ATTEMPTS = 6  # code that is new, caches that fill, and changes by other threads each take one
+_NEW_GENERATOR = {
+    function.__code__
+    for function in (
+        random.Random.seed,
+        random.SystemRandom.getrandbits,
+        random.SystemRandom.random,
+    )
+}
+_SEEDING = frozenset({"manual_seed", "set_rng_state"})
 
 
 class Trace(NamedTuple):
@@ -81,7 +90,7 @@ class Tracer:
         numbers = self.reads.numbers
         self._fed |= {
             path
-            for path in numbers.keys() & before.numbers.keys() - self._fixed
+            for path in (numbers.keys() & before.numbers.keys()) - self._fixed
             if before.facts[path] != self.reads.facts[path]
         }
         self._stand_ins = {
@@ -120,6 +129,10 @@ class Tracer:
                 changed, previous = _mutation(reads, self.reads), None
                 advice = "keep what changes in `Act.state` or `extras`"
                 problem = f"a module that changes {changed} in its call; {advice}"
+            elif reads.has_clock:
+                raise CompileError("a use of the module time or datetime")
+            elif seeding := _SEEDING & self._code.users_names:
+                raise CompileError(f"{min(seeding)}() in the call; seed before collecting")
             elif drawn := [path for path, state in _states(reads).items() if state != states[path]]:
                 problem = f"a draw from {describe(drawn[0])}; use torch.rand and the like"
             elif self._verified is facts or (previous and _same_graph(previous, trace)):
@@ -129,23 +142,28 @@ class Tracer:
                 self._verified = self.facts
                 return trace, earlier
             else:
-                problem = "a call that differs each time, as with a clock, an iterator or np.random"
+                problem = "a call that differs each time, as with an iterator"
                 previous = trace
         raise CompileError(problem)
 
     def _with_stand_ins(self, plain: Trace, inputs: Inputs) -> Trace:
         """The trace that is fed the numbers that change, if it does what the plain one does."""
-        if not self._stand_ins:
-            return plain
-        with suppress(Exception):  # the plain run has shown that only the stand-ins can be at fault
-            trace = self._run(inputs, self._stand_ins)
-            if _same_result(plain, trace, 1e-4) and self.reads.watch.holds():
-                self._check_sources(trace)
+        while stand_ins := self._stand_ins:
+            if trace := self._try(stand_ins, plain, inputs):
                 return trace
-        self._fixed |= self._stand_ins.keys()
-        self._fed.clear()
-        self.refresh()
+            failing = {p for p, x in stand_ins.items() if not self._try({p: x}, plain, inputs)}
+            self._fixed |= failing or stand_ins.keys()
+            self._fed -= self._fixed
+            self.refresh()
         return plain
+
+    def _try(self, stand_ins: dict[Path, Tensor], plain: Trace, inputs: Inputs) -> Trace | None:
+        with suppress(Exception):  # the plain run has shown that only the stand-ins can be at fault
+            trace = self._run(inputs, stand_ins)
+            self._check_sources(trace)
+            if _same_result(plain, trace, 1e-4) and self.reads.watch.holds():
+                return trace
+        return None
 
     def _check_sources(self, trace: Trace) -> None:
         for leaf, source in trace.recorder.sources.items():
@@ -176,17 +194,20 @@ class Tracer:
         def note(frame: FrameType, *_: Any) -> None:
             module = frame.f_globals.get("__name__", "")
             if frame.f_code not in self._code.seen and not module.startswith(__package__):
-                if frame.f_code is random.SystemRandom.getrandbits.__code__:
+                if frame.f_code in _NEW_GENERATOR:
                     raise CompileError("a generator that is made in the call; use torch.rand")
                 self._code.add(frame.f_code, module)
 
         tracing = sys.gettrace()
-        with Exits(), recorder:
+        with Exits() as exits, recorder:
             sys.settrace(note)
             try:
-                return self._policy._forward(inputs)
+                result = self._policy._forward(inputs)
             finally:
                 sys.settrace(tracing)
+        if refusal := recorder.refusal or exits.refusal:
+            raise refusal
+        return result
 
     @contextmanager
     def _swapped(self, stand_ins: dict[Path, Tensor]) -> Iterator[None]:
@@ -215,7 +236,7 @@ def _stand_in(number: Any) -> Tensor:
 
 def _states(reads: Reads) -> dict[Path, Any]:
     return {
-        path: each.getstate() if type(each) is random.Random else pickle.dumps(each)
+        path: each.getstate() if isinstance(each, random.Random) else pickle.dumps(each)
         for path, each in reads.generators.items()
         if not isinstance(each, random.SystemRandom)
     }
