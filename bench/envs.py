@@ -108,9 +108,18 @@ def cheetah() -> gym.Env:
     return gym.make("HalfCheetah-v5")
 
 
+def pong_frames() -> gym.Env:
+    return gym.wrappers.AtariPreprocessing(gym.make("ale_py:ALE/Pong-v5", frameskip=1))
+
+
 def pong() -> gym.Env:
-    frames = gym.wrappers.AtariPreprocessing(gym.make("ale_py:ALE/Pong-v5", frameskip=1))
-    return gym.wrappers.FrameStackObservation(frames, 4)
+    return gym.wrappers.FrameStackObservation(pong_frames(), 4)
+
+
+def connect_four() -> Any:
+    import pettingzoo
+
+    return pettingzoo.make("aec", "classic/connect_four_v3")
 
 
 def rocket() -> Any:

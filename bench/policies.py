@@ -36,6 +36,17 @@ def nested(space: gym.Space, max_rows: int) -> Policy:
     return policy
 
 
+def legal(space: gym.spaces.Discrete, max_rows: int) -> Policy:
+    """A random move among those that `obs["action_mask"]` allows."""
+    noise = cycle(np.random.default_rng(0).uniform(1, 2, (DRAWS, max_rows, space.n)))
+
+    def policy(obs: Any) -> np.ndarray:
+        mask = obs["action_mask"]
+        return (mask * next(noise)[: len(mask)]).argmax(axis=1)
+
+    return policy
+
+
 def cartpole_mlp(space: gym.spaces.Discrete, max_rows: int) -> Policy:
     """A 64x64 network, sampled by adding Gumbel noise to its logits."""
     import torch

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -13,8 +12,9 @@ from typing import Any
 
 import psutil
 
+from bench.compare import environments
 from bench.compare.spec import Contender, Workload
-from bench.compare.timer import WARM_UP_SECONDS, Sample
+from bench.compare.timer import Sample
 
 ROOT = Path(__file__).resolve().parents[2]
 THREAD_POOLS = ["OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR"]
@@ -23,8 +23,11 @@ ENVIRONMENT = {
     **{f"{pool}_NUM_THREADS": "1" for pool in THREAD_POOLS},
     "OPENCV_FOR_THREADS_NUM": "1",
     "PYTHONPATH": str(ROOT),
+    "PYTHONDONTWRITEBYTECODE": "",  # Or each start would compile all that it imports.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
 }
 
+START_SECONDS = 300.0  # The contenders of a race all start at once.
 PATIENCE_SECONDS = 60.0
 CLOSE_SECONDS = 2.0
 QUIET_CORES = 0.3  # More than this in use by other programs is reported.
@@ -36,16 +39,17 @@ class ContenderFailed(Exception):
 
 class ContenderProcess:
     def __init__(self, workload: Workload, contender: Contender) -> None:
-        # PufferLib and rlgym-learn leave files in the current folder.
+        # Several peers leave files in the current folder, or in the temporary one.
         self._folder = tempfile.TemporaryDirectory(prefix="rollout-bench-")
         self._log = Path(self._folder.name, "log")
         self._connection, theirs = Pipe()
+        python = environments.python(contender.environment)
         with theirs, self._log.open("w") as log:
             # With a group of its own, the kernel ends it even if we are killed while it is frozen.
             self._popen = subprocess.Popen(
-                [sys.executable, "-m", "bench.compare.timer", str(theirs.fileno())],
+                [*python, "-m", "bench.compare.timer", str(theirs.fileno())],
                 cwd=self._folder.name,
-                env=ENVIRONMENT,
+                env=ENVIRONMENT | {"TMPDIR": self._folder.name},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -53,11 +57,16 @@ class ContenderProcess:
                 process_group=0,
             )
         self._family = [psutil.Process(self._popen.pid)]
+        self._start_by = time.monotonic() + START_SECONDS
         self._connection.send((workload, contender))
+
+    def has_news(self) -> bool:
+        """Whether `wait_until_ready` would end at once."""
+        return self._connection.poll() or not self._alive() or time.monotonic() > self._start_by
 
     def wait_until_ready(self) -> None:
         try:
-            self._reply(0)
+            self._reply(self._start_by)
         finally:
             self._family += self._family[0].children(recursive=True) if self._alive() else []
             self._signal(signal.SIGSTOP)
@@ -66,12 +75,13 @@ class ContenderProcess:
         start, busy = time.monotonic(), self._cpu_seconds_elsewhere()
         self._signal(signal.SIGCONT)
         try:
-            # After a freeze, caches are cold and PufferLib's workers doze.
-            warm_up, timed = self._run(WARM_UP_SECONDS), self._run(seconds)
+            with suppress(OSError):  # If it is gone, `_reply` says why.
+                self._connection.send(seconds)
+            timed = Sample(*self._reply(start + seconds + PATIENCE_SECONDS))
         finally:
             self._signal(signal.SIGSTOP)
         cores = (self._cpu_seconds_elsewhere() - busy) / (time.monotonic() - start)
-        return timed._replace(stalls=warm_up.stalls + timed.stalls, disturbed=cores > QUIET_CORES)
+        return timed._replace(disturbed=cores > QUIET_CORES)
 
     def close(self) -> None:
         self._signal(signal.SIGCONT)
@@ -97,19 +107,13 @@ class ContenderProcess:
                 seconds -= own.user + own.system + own.children_user + own.children_system
         return seconds
 
-    def _run(self, seconds: float) -> Sample:
-        with suppress(OSError):  # If it is gone, `_reply` says why.
-            self._connection.send(seconds)
-        return Sample(*self._reply(seconds))
-
-    def _reply(self, seconds: float) -> Any:
-        deadline = time.monotonic() + seconds + PATIENCE_SECONDS
+    def _reply(self, deadline: float) -> Any:
         # Forked workers keep the connection open, so a crash does not always give an EOF.
         while not self._connection.poll(0.5):
             if not self._alive():
                 raise self._failure(f"exited with code {self._popen.returncode}")
             if time.monotonic() > deadline:
-                raise self._failure(f"no answer in {PATIENCE_SECONDS:.0f} s")
+                raise self._failure("no answer in time")
         try:
             reply = self._connection.recv()
         except (EOFError, OSError):

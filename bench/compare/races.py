@@ -4,40 +4,48 @@ import ast
 import platform
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 from cyclopts.validators import Number
 
-from bench.compare import report
+from bench.compare import environments, report
 from bench.compare.process import ContenderFailed, ContenderProcess
 from bench.compare.results import Entry, Race, Results
 from bench.compare.spec import CPUS, Contender, Workload
 from bench.compare.timer import Sample
-from bench.compare.workloads import collecting, gaps
+from bench.compare.workloads import collecting, games, gaps, training
 
-GROUPS = {"collecting": collecting.WORKLOADS, "gaps": gaps.WORKLOADS}
-PACKAGES = "numpy torch gymnasium stable-baselines3 pufferlib envpool rlgym-learn entity-gym"
+GROUPS = {
+    "collecting": collecting.WORKLOADS,
+    "gaps": gaps.WORKLOADS,
+    "games": games.WORKLOADS,
+    "training": training.WORKLOADS,
+}
 
 
 def run_race(workload: Workload, contenders: list[Contender], rounds: int, seconds: float) -> Race:
-    entries = [Entry(each.name, each.role, each.settings) for each in contenders]
+    entries = [Entry(each.name, each.role, each.settings, note=each.note) for each in contenders]
+    order = [pair for pair in zip(contenders, entries, strict=True) if pair[0].function]
     with ExitStack() as stack:
         # They all start at once, and each is frozen when it is ready.
         processes = {
             each.name: stack.enter_context(closing(ContenderProcess(workload, each)))
-            for each in contenders
+            for each, _ in order
             if each.survives_freezing
         }
-        for entry in entries:
-            if entry.name in processes:
+        starting = [entry for entry in entries if entry.name in processes]
+        while starting:
+            for entry in [each for each in starting if processes[each.name].has_news()]:
+                starting.remove(entry)
                 with _noting_failure(workload, entry):
                     processes[entry.name].wait_until_ready()
+            time.sleep(0.05)
 
         def measure(contender: Contender) -> Sample:
             if contender.survives_freezing:
@@ -46,7 +54,6 @@ def run_race(workload: Workload, contenders: list[Contender], rounds: int, secon
                 process.wait_until_ready()
                 return process.measure(seconds)
 
-        order = list(zip(contenders, entries, strict=True))
         for _ in range(rounds):
             for contender, entry in order:
                 if entry.error is None:
@@ -56,7 +63,7 @@ def run_race(workload: Workload, contenders: list[Contender], rounds: int, secon
                         entry.stalls += sample.stalls
                         entry.disturbed_rounds += sample.disturbed
             order.reverse()  # A drift in the machine's speed then favours nobody.
-    return Race(workload.name, workload.targets, entries)
+    return Race(workload.name, workload.targets, entries, workload.title)
 
 
 @contextmanager
@@ -119,8 +126,8 @@ def main(
     Parameters
     ----------
     workloads
-        Groups (collecting, gaps) or single workloads, from bench/compare/workloads.
-        The default is collecting.
+        Groups (collecting, gaps, games, training) or single workloads, from
+        bench/compare/workloads. The default is collecting.
     rounds
         Turns that each contender gets.
     seconds
@@ -138,7 +145,9 @@ def main(
     names = only.split(",") if only else known
     _check_names("contender", names + [text.partition(":")[0] for text in vary], known)
 
-    versions = {package: version(package) for package in PACKAGES.split()}
+    versions = environments.versions(None)
+    for contender in (each for workload in chosen for each in workload.contenders):
+        versions |= environments.versions(contender.environment)
     results = Results(_machine(), versions, rounds, seconds)
     print(report.method(results), end="\n\n", flush=True)
     for workload in chosen:

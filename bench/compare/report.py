@@ -33,12 +33,20 @@ def method(results: Results) -> str:
 
 def contenders_table(race: Race) -> str:
     header = [race.workload, "steps/s", "min to max", "of limit", "vs best peer", "notes"]
-    return table(header, [_contender_row(race, entry) for entry in race.entries])
+    return _table_of_figures(header, [_contender_row(race, entry) for entry in race.entries])
 
 
 def targets_table(results: Results) -> str:
     header = ["workload", "rollout", "best peer", "of limit", "measured", "target", "verdict"]
     rows = [_target_row(race, target) for race in results.races for target in race.targets]
+    return _table_of_figures(header, rows)
+
+
+def _table_of_figures(header: list[str], rows: list[list[str]]) -> str:
+    """Without the share of the limit, where no race has a limit."""
+    share = header.index("of limit")
+    if all(row[share] == NOTHING for row in rows):
+        header, *rows = (line[:share] + line[share + 1 :] for line in (header, *rows))
     return table(header, rows)
 
 
@@ -52,7 +60,10 @@ def _contender_row(race: Race, entry: Entry) -> list[str]:
     if entry.error is not None:
         cause = entry.error.splitlines()[-1][:80].replace("`", "'").replace("|", r"\|")
         return [entry.name, "failed", NOTHING, NOTHING, NOTHING, f"`{cause}`"]
+    if not entry.rates:
+        return [entry.name, "not run", NOTHING, NOTHING, NOTHING, entry.note]
     notes = {
+        entry.note: bool(entry.note),
         BEST_PEER: entry is race.find(BEST_PEER),
         "for reference": entry.role == "reference",
         f"stalls left out: {entry.stalls}": entry.stalls > 0,

@@ -19,6 +19,7 @@ class Entry(msgspec.Struct):
     stalls: int = 0
     disturbed_rounds: int = 0
     error: str | None = None
+    note: str = ""
 
     @property
     def rate(self) -> float:
@@ -31,10 +32,11 @@ class Race(msgspec.Struct):
     workload: str
     targets: list[Target]
     entries: list[Entry]
+    title: str = ""
 
     @property
     def finishers(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.error is None]
+        return [entry for entry in self.entries if entry.error is None and entry.rates]
 
     def find(self, name: str) -> Entry | None:
         """The finisher of that name, or for BEST_PEER the fastest peer."""

@@ -46,7 +46,12 @@ def serve(connection: Connection) -> None:
         measure(counts, WARM_UP_SECONDS, forgive_stalls=False)  # Settle before the first pause.
         connection.send(None)
         while (seconds := connection.recv()) is not None:
-            connection.send(tuple(measure(counts, seconds, contender.forgive_stalls)))
+            # After a freeze, caches are cold and PufferLib's workers doze. The warm-up is at least
+            # a whole turn, so it also uses up whatever was done ahead during the pause. No pause
+            # follows it, so the timed turns start as far ahead as they end.
+            warm_up = measure(counts, WARM_UP_SECONDS, contender.forgive_stalls)
+            timed = measure(counts, seconds, contender.forgive_stalls)
+            connection.send((timed.steps, timed.seconds, warm_up.stalls + timed.stalls))
 
 
 if __name__ == "__main__":

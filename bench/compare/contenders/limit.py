@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.compare.contenders import Counts, without_filler
 from bench.compare.spec import CPUS, Workload
-from bench.policies import draw_actions
+from bench.policies import DRAWS, draw_actions
 
 Loop = Callable[[Workload, int], Counts]
 
@@ -31,6 +31,10 @@ def rlgym(workload: Workload) -> Counts:
 
 def pettingzoo(workload: Workload) -> Counts:
     return side_by_side(_pettingzoo_loop, workload, CPUS)
+
+
+def turn_based(workload: Workload) -> Counts:
+    return side_by_side(_turn_based_loop, workload, CPUS)
 
 
 def entity_gym(workload: Workload) -> Counts:
@@ -107,6 +111,25 @@ def _pettingzoo_loop(workload: Workload, num_envs: int) -> Counts:
                 env.reset()
             env.step(dict(zip(env.agents, actions, strict=True)))
         yield num_envs * workload.agents
+
+
+def _turn_based_loop(workload: Workload, num_envs: int) -> Counts:
+    """PettingZoo's usual loop. Only real moves count."""
+    envs = [workload.make_env() for _ in range(num_envs)]
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
+    random = np.random.default_rng(0)
+    preferences = cycle(random.permutation(workload.action_space.n).tolist() for _ in range(DRAWS))
+    while True:
+        for env in envs:
+            obs, _, terminated, truncated, _ = env.last()
+            while terminated or truncated:
+                env.step(None)
+                if not env.agents:
+                    env.reset()
+                obs, _, terminated, truncated, _ = env.last()
+            env.step(next(filter(obs["action_mask"].item, next(preferences))))
+        yield num_envs
 
 
 def _entity_gym_loop(workload: Workload, num_envs: int) -> Counts:

@@ -1,15 +1,23 @@
 """Stable-Baselines3's vector envs and collection loop, and rollout's counterparts."""
 
 from contextlib import closing
+from functools import partial
 
 import torch
+from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from bench.compare.contenders import Counts
-from bench.compare.spec import Workload
+from bench.compare.spec import HIDDEN, Workload
 
 COLLECT_STEPS = 128
+# These policies are the networks of bench.learner.
+ALGORITHMS = {
+    "mlp": partial(PPO, "MlpPolicy"),
+    "lstm": partial(RecurrentPPO, "MlpLstmPolicy", policy_kwargs={"lstm_hidden_size": HIDDEN}),
+    "cnn": partial(PPO, "CnnPolicy"),
+}
 
 
 def serial(workload: Workload) -> Counts:
@@ -17,8 +25,7 @@ def serial(workload: Workload) -> Counts:
 
 
 def subprocess(workload: Workload) -> Counts:
-    workload.make_env().close()  # Forked workers then share torch and the simulator.
-    return _step(workload, SubprocVecEnv(_factories(workload), start_method="fork"))
+    return _step(workload, _subprocesses(workload))
 
 
 def adapter(workload: Workload, **settings: int) -> Counts:
@@ -58,6 +65,40 @@ def collector(workload: Workload) -> Counts:
                 last_values = network.predict_values(torch.as_tensor(data.bootstrap.obs))
             rollout.gae(data, data.extras["value"], last_values.flatten().numpy())
             yield len(data.reward)
+
+
+def ppo(workload: Workload, subprocesses: bool = False) -> Counts:
+    """The two halves of PPO's `learn`, without its logging."""
+    training = workload.training
+    torch.distributions.Distribution.set_default_validate_args(False)
+    envs = _subprocesses(workload) if subprocesses else DummyVecEnv(_factories(workload))
+    with closing(envs):
+        model = ALGORITHMS[training.network](
+            envs,
+            n_steps=training.steps,
+            n_epochs=training.epochs,
+            batch_size=training.minibatch,
+            learning_rate=training.learning_rate,
+            gamma=training.gamma,
+            gae_lambda=training.lam,
+            clip_range=training.clip,
+            vf_coef=training.value_weight,
+            ent_coef=training.entropy_weight,
+            max_grad_norm=training.max_grad_norm,
+            seed=0,
+            device="cpu",
+        )
+        _, callback = model._setup_learn(total_timesteps=2**62)
+        while True:
+            model.collect_rollouts(envs, callback, model.rollout_buffer, training.steps)
+            if training.epochs:
+                model.train()
+            yield training.steps * envs.num_envs
+
+
+def _subprocesses(workload: Workload) -> VecEnv:
+    workload.make_env().close()  # Forked workers then share torch and the simulator.
+    return SubprocVecEnv(_factories(workload), start_method="fork")
 
 
 def _factories(workload: Workload) -> list:

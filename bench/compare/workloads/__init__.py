@@ -10,6 +10,7 @@ from bench.compare.spec import Contender
 
 LIMIT = Contender("limit", "limit:gymnasium", role="limit")
 ROLLOUT = Contender("rollout", "pool:plain", role="rollout")
+COLLECTOR = Contender("rollout", "pool:collector", role="rollout")
 GYM_SYNC = Contender("gymnasium-sync", "gymnasium:serial", {"copy": False})
 GYM_ASYNC = Contender("gymnasium-async", "gymnasium:subprocess", {"copy": False})
 SB3_DUMMY = Contender("sb3-dummy", "sb3:serial")

@@ -6,10 +6,17 @@ from functools import partial
 
 from bench import envs
 from bench.compare.spec import Contender, Target, Workload
-from bench.compare.workloads import BINARY, GYM_ASYNC, GYM_SYNC, LIMIT, ROLLOUT, SB3_SUBPROC
+from bench.compare.workloads import (
+    BINARY,
+    COLLECTOR,
+    GYM_ASYNC,
+    GYM_SYNC,
+    LIMIT,
+    ROLLOUT,
+    SB3_SUBPROC,
+)
 
 FEW = 8
-COLLECTOR = replace(ROLLOUT, function="pool:collector")
 STORED = Contender("gymnasium-stored", "gymnasium:stored")
 
 
