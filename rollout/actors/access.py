@@ -5,16 +5,23 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from rollout._codec.pickling import Packed
+from rollout._pool import arguments
 from rollout._pool.calls import Effect, Pending
 from rollout._pool.pool import Pool
 
 
 class Access(NamedTuple):
-    """One actor's share of an `apply`, `call`, `set_attr` or the like."""
+    """An `apply`, `call`, `set_attr` or the like, or one actor's share of it."""
 
     jobs: list[tuple[int, Packed]]  # env ids, each with its function
     effect: Effect | None
     on_driver: bool
+
+    @classmethod
+    def of(cls, f: Any, env_ids: list[int], effect: Effect | None, on_driver: bool) -> "Access":
+        """From a function, or a list with one per env."""
+        jobs = arguments.each_once(arguments.one_each("functions", f, len(env_ids)), _packed)
+        return cls(list(zip(env_ids, jobs, strict=True)), effect, on_driver)
 
     @property
     def env_ids(self) -> list[int]:
@@ -28,6 +35,12 @@ class Access(NamedTuple):
     def without(self, env_ids: list[int]) -> "Access":
         dropped = set(env_ids)
         return self._replace(jobs=[job for job in self.jobs if job[0] not in dropped])
+
+
+def _packed(function: Any) -> Packed:
+    if not callable(function):
+        raise TypeError(f"expected a function of an env, found {function!r}")
+    return arguments.packed(function, "the function")
 
 
 def keep(kept: list[Access], access: Access) -> None:

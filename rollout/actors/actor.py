@@ -12,9 +12,11 @@ from rollout._collect.evaluation import reset_after_evaluation
 from rollout._collect.policy_runner import Act
 from rollout._data.batch import Batch
 from rollout._pool.pool import Pool
+from rollout._protocol.seeds import Seeds
 from rollout.actors.access import Access, RunningAccess
 from rollout.actors.call_thread import CallThread, Halted
-from rollout.actors.spec import ActorSpec, Launch, unpack_policy
+from rollout.actors.noise import reseed
+from rollout.actors.spec import ActorSpec, Launch, RunSeed, unpack_policy
 from rollout.errors import Misfit, WorkerFailure
 
 VERSION_KEY = "policy_version"
@@ -25,7 +27,8 @@ _ACCESS_SECONDS = 0.01  # that an idle actor waits for its envs, before it looks
 class Version:
     """The policy that a call is to use. It goes with each call, so a replacement gets it too."""
 
-    number: int = 0
+    number: int = 0  # it only rises
+    label: int = 0  # as users know it, which a resumed run takes from its state
     policy: tuple[int, Any] = 0, None  # the version that replaced the spec's, and a reference
     since: Mapping[Any, int] = field(default_factory=dict)  # by role: when its policy was new
     # By role or None: the version that brought them, and a reference.
@@ -168,8 +171,18 @@ class Actor:
         if method == "flush":
             return self._reply(self._flush())
         self._adopt(version)
-        call = self._evaluate if method == "evaluate" else self._collector.collect
-        return self._reply(call(**arguments))
+        calls: dict[str, Callable[..., Any]] = {"evaluate": self._evaluate, "resume": self._resume}
+        return self._reply(calls.get(method, self._collector.collect)(**arguments))
+
+    def _resume(self, seed: RunSeed, own_seed: np.random.SeedSequence) -> None:
+        """Start new episodes from this seed. The learner sees to the rest of a saved state."""
+        state = self._collector.state_dict()
+        no_calls: dict[int, list[int]] = {env_id: [] for env_id in state["calls_by_env"]}
+        self._collector.load_state_dict(
+            state | {"seeds": Seeds(seed, []).state_dict(), "calls_by_env": no_calls}
+        )
+        self._launch = self._launch._replace(own_seed=own_seed)
+        reseed(self._wrapped.policies, own_seed)
 
     def _flush(self) -> Any:
         try:
@@ -204,7 +217,7 @@ class Actor:
 
     def _act(self, policy: Callable[[Batch], Any], batch: Batch) -> Act:
         versions = np.empty(len(batch), np.int64)
-        versions.fill(self._version.number)
+        versions.fill(self._version.label)
         act = self._thread.decide(policy, batch, self._collector.pool)
         if not isinstance(act, Act):
             return Act(act, {VERSION_KEY: versions})

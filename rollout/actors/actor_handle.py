@@ -10,7 +10,7 @@ from rollout._pool.worker_handle import envs_in_words
 from rollout.actors import merge
 from rollout.actors.access import Access, keep
 from rollout.actors.actor import Reply, Version
-from rollout.actors.spec import Launch, RunSeed
+from rollout.actors.spec import Launch, RunSeed, words_of
 from rollout.errors import EnvError
 
 _MOST_NAMES = 20
@@ -58,7 +58,7 @@ class ActorHandle:
         self.stats: dict[str, Any] = {}
         self.spaces: tuple[Any, Any] = (None, None)
         self._earlier_stats: dict[str, Any] = {}
-        self._kept: list[Access] = []
+        self.kept: list[Access] = []
         self._launches = self._serial = 0
 
     def __str__(self) -> str:
@@ -74,13 +74,16 @@ class ActorHandle:
         raise NotImplementedError
 
     def start(self, spec: Any, seed: RunSeed, first_env_id: int) -> Call:
-        root = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
-        key = self.index, self._launches
-        fresh, own = np.random.SeedSequence(root.generate_state(4), spawn_key=key).spawn(2)
-        launch = Launch(first_env_id, fresh if self._launches else seed, own)
-        self._launches += 1
+        fresh, own = self.new_seeds(seed)
+        launch = Launch(first_env_id, fresh if self.env_ids else seed, own)
         self._earlier_stats = self.stats
-        return Call(self.send("start", spec, launch, self._kept))
+        return Call(self.send("start", spec, launch, self.kept))
+
+    def new_seeds(self, seed: RunSeed) -> list[np.random.SeedSequence]:
+        """For its envs and for its policy, from the run's."""
+        key = self.index, self._launches
+        self._launches += 1
+        return np.random.SeedSequence(words_of(seed), spawn_key=key).spawn(2)
 
     def resume(self, started: Call, env_ids: list[int]) -> None:
         self.env_ids, self.no_rows, self.started = env_ids, started.value, True
@@ -144,6 +147,6 @@ class ActorHandle:
         call.reference = None
         self.accesses.remove(call)
         if done and done.effect and done.effect.kept:
-            keep(self._kept, done)
+            keep(self.kept, done)
         elif done and done.effect and len(self.unkept) < _MOST_NAMES:
             self.unkept[done.effect.name] = None

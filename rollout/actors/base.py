@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -22,7 +23,8 @@ from rollout._pool.arguments import EnvIds, count, id_list, packed, policies
 from rollout._pool.calls import Effect, Pending
 from rollout._pool.env_access import EnvAccess
 from rollout._protocol.seeds import Seed, Seeds
-from rollout.actors import merge
+from rollout.actors import merge, resuming
+from rollout.actors.access import Access
 from rollout.actors.actor import Version
 from rollout.actors.actor_handle import ActorHandle
 from rollout.actors.env_calls import EnvCalls
@@ -58,6 +60,7 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
         self._version = Version()
         self._request: dict[str, int] = {}  # what the calls under way have asked for
         self._finished: Any = None  # a result that Ctrl-C kept from being returned
+        self._earlier_counts = Counter[str]()  # of the run that this one resumes
         self._in_use = threading.RLock()
         self._supervisor = supervisor
         self._actors: list[ActorHandle] = supervisor.actors
@@ -151,9 +154,40 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
                 report()
                 raise
             finally:
-                for actor in self._actors:
-                    actor.halt()
-                    actor.calls.clear()
+                self._drop_calls()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The run's version, seeds, counters and kept calls, as plain data for a checkpoint."""
+        return resuming.save(self._supervisor, self.version, self.stats())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with that run: every env starts an episode that it has not played.
+
+        Raises:
+            ValueError: It is no such state, or that of another number of envs.
+            EnvError: A kept call has failed.
+        """
+        resuming.check(state, self.num_envs)
+        self._need_no_calls("an earlier collect()")
+        supervisor = self._supervisor
+
+        def seeds(actor: ActorHandle) -> dict[str, Any]:
+            return {"seed": supervisor.seed, "own_seed": actor.new_seeds(supervisor.seed)[1]}
+
+        with self._exclusive() as check:
+            supervisor.start(check)
+            for access in resuming.calls_to_make(supervisor, state):
+                self._env_calls.send(access, self._exclusive).result()
+            resuming.reseed(supervisor, state)
+            try:
+                for _ in self._gather(check, "resume", seeds, 1):
+                    pass
+            finally:
+                self._drop_calls()
+            number = self._version.number + 1
+            self._version = replace(self._version, number=number, label=state["policy_version"])
+            self._earlier_counts.subtract({key: self._totals()[key] for key in merge.COUNTERS})
+            self._earlier_counts.update(state["counters"])
 
     # The policy
 
@@ -167,7 +201,7 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
         self._need_open()
         by_role = dict(policies(policy, self._has_roles))
         shipped = packed(policy, "the policy", Portable)
-        number = self.version + 1
+        number = self._version.number + 1
         since = {
             role: self._version.since.get(role, 0)
             if identical(each, self._sent.get(role))
@@ -175,13 +209,15 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
             for role, each in by_role.items()
         }
         with self._exclusive():
-            self._version = Version(number, (number, self._supervisor.put(shipped)), since)
+            self._version = Version(
+                number, self.version + 1, (number, self._supervisor.put(shipped)), since
+            )
             self._policy, self._sent = policy, by_role
 
     @property
     def version(self) -> int:
         """0 at first, and one more for each new policy or set of weights."""
-        return self._version.number
+        return self._version.label
 
     def set_weights(self, weights: Any) -> int:
         """Have each actor call `policy.set_weights(weights)`. Returns the new version.
@@ -198,10 +234,12 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
                 whose = "the policy" if role is None else f"the policy of role {role!r}"
                 raise TypeError(f"expected {whose} to have a method set_weights, found {policy!r}")
         with self._exclusive():
-            number, put = self.version + 1, self._supervisor.put
+            number, put = self._version.number + 1, self._supervisor.put
             new = {role: (number, put(each)) for role, each in by_role.items()}
             weights = {**self._version.weights, **new}
-            self._version = replace(self._version, number=number, weights=weights)
+            self._version = replace(
+                self._version, number=number, label=self.version + 1, weights=weights
+            )
         return self.version
 
     # Looking at the actors
@@ -233,7 +271,10 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
                     if actor.started and not actor.accesses:
                         actor.access(None)
                 self._supervisor.receive_accesses(_STATS_SECONDS)
-        stats = merge.stats([actor.stats for actor in self._actors])
+        return self._totals()
+
+    def _totals(self) -> dict[str, Any]:
+        stats = merge.stats([actor.stats for actor in self._actors], self._earlier_counts)
         return stats | {"restarts": stats["restarts"] + self._supervisor.restarts}
 
     def close(self) -> None:
@@ -261,7 +302,7 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
         with self._exclusive() as check:
             self._supervisor.start(check)
             ids = self.env_ids if env_ids is None else id_list(env_ids)
-            return self._env_calls.send(f, ids, effect, on_driver, self._exclusive)
+            return self._env_calls.send(Access.of(f, ids, effect, on_driver), self._exclusive)
 
     def _gather(
         self, check: Check, method: str, arguments: Callable[[ActorHandle], Any], depth: int
@@ -300,6 +341,11 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
                 self.heed()
 
             yield check
+
+    def _drop_calls(self) -> None:
+        for actor in self._actors:
+            actor.halt()
+            actor.calls.clear()
 
     def _merged(self, parts: list[Any]) -> Any:
         """One part is in order already."""

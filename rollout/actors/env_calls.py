@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from rollout._pool import arguments
-from rollout._pool.calls import Effect, Pending
+from rollout._pool.calls import Pending
 from rollout._pool.worker_handle import combined
 from rollout.actors.access import Access
 from rollout.actors.actor_handle import AccessCall
@@ -32,20 +32,16 @@ class EnvCalls:
         self._supervisor = supervisor
         self._unreported: dict[tuple[AccessCall, ...], weakref.ref[Pending]] = {}
 
-    def send(
-        self, f: Any, ids: list[int], effect: Effect | None, on_driver: bool, exclusive: Exclusive
-    ) -> Pending:
+    def send(self, access: Access, exclusive: Exclusive) -> Pending:
         self.raise_unreported()
         actor_of = {i: actor for actor in self._supervisor.actors for i in actor.env_ids}
-        jobs = arguments.each_once(arguments.one_each("functions", f, len(ids)), _packed)
         shares: dict[Any, Access] = {}
-        for env_id, job in zip(ids, jobs, strict=True):
+        for env_id, job in access.jobs:
             if env_id not in actor_of:
                 raise UsageError(f"there is no env {env_id}; see collector.env_ids")
-            share = shares.setdefault(actor_of[env_id], Access([], effect, on_driver))
-            share.jobs.append((env_id, job))
+            shares.setdefault(actor_of[env_id], access._replace(jobs=[])).jobs.append((env_id, job))
         calls = {actor: actor.access(share) for actor, share in shares.items()}
-        order = [calls[actor_of[env_id]] for env_id in ids]
+        order = [calls[actor_of[env_id]] for env_id in access.env_ids]
         pending = _Pending(partial(self._result, tuple(calls.values()), order, exclusive))
         self._unreported[tuple(calls.values())] = weakref.ref(pending)
         return pending
@@ -81,12 +77,6 @@ class EnvCalls:
             _raise_errors(calls)
             results = {call: iter(self._supervisor.owned(call.value)) for call in calls}
             return [next(results[call]) for call in order]
-
-
-def _packed(function: Any) -> Any:
-    if not callable(function):
-        raise TypeError(f"expected a function of an env, found {function!r}")
-    return arguments.packed(function, "the function")
 
 
 def _raise_errors(calls: tuple[AccessCall, ...], preface: str = "") -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from rollout._data.episodes import Episodes
 
 _COUNTS = ("batches", "rows", "restarts", "recycles")
-_TIMES = ("waiting_seconds", "caller_seconds")
+_TIMES = ("seconds", "waiting_seconds", "caller_seconds")
+COUNTERS = (*_COUNTS, *_TIMES)
 _WORKER_TOTALS = ("restarts", "process_steps", "busy_seconds", "cpu_seconds")
 
 
@@ -35,11 +36,11 @@ def spaces(parts: Sequence[Any]) -> Any:
     return {role: space for part in parts for role, space in part.items()}
 
 
-def stats(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    counts = {key: sum(part[key] for part in parts) for key in _COUNTS}
+def stats(parts: Sequence[dict[str, Any]], added: Counter[str]) -> dict[str, Any]:
+    counts = {key: added[key] + sum(part[key] for part in parts) for key in _COUNTS}
     return {
         **counts,
-        **{key: fmean(part[key] for part in parts) for key in ("seconds", *_TIMES)},
+        **{key: added[key] + fmean(part[key] for part in parts) for key in _TIMES},
         "mean_batch_size": counts["rows"] / max(counts["batches"], 1),
         "min_process_steps": max(part["min_process_steps"] for part in parts),
         "workers": [dict(worker) for part in parts for worker in part["workers"]],
@@ -54,5 +55,5 @@ def continued_stats(earlier: dict[str, Any], now: dict[str, Any]) -> dict[str, A
         new | {key: old[key] + new[key] for key in _WORKER_TOTALS}
         for old, new in zip(earlier["workers"], now["workers"], strict=True)
     ]
-    totals = {key: earlier[key] + now[key] for key in ("seconds", *_COUNTS, *_TIMES)}
+    totals = {key: earlier[key] + now[key] for key in COUNTERS}
     return now | totals | {"workers": workers}

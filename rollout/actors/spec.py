@@ -17,6 +17,11 @@ from rollout.actors.noise import reseed
 RunSeed = int | np.random.SeedSequence
 
 
+def words_of(seed: RunSeed) -> np.ndarray:
+    root = seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
+    return root.generate_state(4)
+
+
 class Launch(NamedTuple):
     """What sets one start of one actor apart."""
 
@@ -27,7 +32,7 @@ class Launch(NamedTuple):
 
 
 class ActorSpec(NamedTuple):
-    make_pool: Callable[..., Pool]  # takes `seed` and `first_env_id`
+    make_pool: partial[Pool]  # takes `seed` and `first_env_id`
     make_policy: Callable[[Pool, Launch], Any]
     make_collector: Callable[[Pool, Any], Collector]
 

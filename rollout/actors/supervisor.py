@@ -14,7 +14,7 @@ import numpy as np
 from rollout._pool.arguments import count, restart_limit, seconds
 from rollout._pool.settings import CLOSE_TIMEOUT
 from rollout.actors.actor_handle import ActorHandle, Call, Lost
-from rollout.actors.spec import RunSeed
+from rollout.actors.spec import RunSeed, words_of
 from rollout.errors import RestartWarning, StallWarning, UsageError, WorkerDied
 
 POLL_SECONDS = 0.1  # so that Ctrl-C is not held for long
@@ -54,7 +54,9 @@ class Supervisor(Generic[HandleT]):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.actors: list[HandleT] = []
-        self.restarts = 0
+        self.restarts = self.resumes = 0
+        self.seed = settings.seed  # since the last resume
+        self.root_seed = words_of(settings.seed)
         self.refusal: Exception | None = None
         self.closed = False
         self.owner = os.getpid()
@@ -236,7 +238,7 @@ class Supervisor(Generic[HandleT]):
 
     def _build(self, actors: list[HandleT], check: Check) -> None:
         size = len(self.actors[0].env_ids)
-        calls = {a: a.start(self._spec, self.settings.seed, a.index * size) for a in actors}
+        calls = {a: a.start(self._spec, self.seed, a.index * size) for a in actors}
         while calls and self.refusal is None:
             for actor in self.ready(calls, check):
                 call = calls.pop(actor)

@@ -3,8 +3,6 @@
 import math
 from pathlib import Path
 
-import msgspec
-
 from rollout._os.interrupts import exit_on_sigterm
 from rollout.cli.streams import Settings, Switch, log, prints_on_stderr, say, say_json
 from rollout.errors import ConfigError
@@ -17,6 +15,8 @@ def tune(
 ) -> None:
     """Try worker counts and minimums, and print the fastest pool table.
 
+    If the config has local actors, it tries counts of them too, and prints the cluster table.
+
     Args:
         file: The config, in TOML. Its env and policy are used; nothing is stored.
         seconds: The time budget.
@@ -27,17 +27,19 @@ def tune(
     config = Config.load(file, settings)
     trials: list[tuning.Trial] = []
     with exit_on_sigterm(), prints_on_stderr():
-        log("  envs  workers  minimum     steps/s")
+        log("actors    envs  workers  minimum     steps/s")
         for trial in tuning.tune(config, seconds):
             trials.append(trial)
-            envs, workers, minimum, speed = trial
-            log(f"{envs:6}{workers:9}{minimum or 'auto':>9}{speed:12,.0f}")
+            envs, workers, minimum, speed, actors = trial
+            log(f"{actors or '-':>6}{envs:8}{workers:9}{minimum or 'auto':>9}{speed:12,.0f}")
     winner = tuning.best(trials)
-    pool = msgspec.to_builtins(tuning.tuned(config.pool, winner))
+    document = tuning.tuned(config, winner).as_dict()
+    chosen = {name: document[name] for name in ("pool", "cluster")[: 1 + bool(winner.actors)]}
     if json:
-        result = {"pool": pool, "steps_per_second": winner.steps_per_second}
+        result = chosen | {"steps_per_second": winner.steps_per_second}
         say_json(result | {"trials": [trial._asdict() for trial in trials]})
         return
-    say("", f"[pool]  # {winner.steps_per_second:,.0f} steps/s")
-    for key, value in pool.items():
-        say(f"{key} = {value if isinstance(value, float) else tables.show(value)}")
+    for name, table in chosen.items():
+        say("", f"[{name}]" + f"  # {winner.steps_per_second:,.0f} steps/s" * (name == "pool"))
+        for key, value in table.items():
+            say(f"{key} = {value if isinstance(value, float) else tables.show(value)}")

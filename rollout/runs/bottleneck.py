@@ -49,7 +49,7 @@ class Load(msgspec.Struct, frozen=True):
 def bottleneck(load: Load, config: Config, num_envs: int, num_workers: int) -> str:
     """One line. The counts are those of the whole run, so of all actors on a cluster."""
     pool, cluster = config.pool, config.cluster
-    actors, cpus = (cluster.actors, cluster.cpus_per_actor) if cluster else (1, usable_cpus())
+    actors, cpus = (cluster.actors, cluster.cpus) if cluster else (1, usable_cpus())
     envs, workers = num_envs // actors, num_workers // actors
     if load.writer_busy > 0.25:
         return "the dataset: put output.path on a faster disk, or shrink the observations"
@@ -58,14 +58,16 @@ def bottleneck(load: Load, config: Config, num_envs: int, num_workers: int) -> s
     if load.policy_busy > max(load.workers_busy, 0.5):
         if (pool.min_process_steps or workers) < workers:
             return "the policy, on small batches: raise or remove pool.min_process_steps"
-        return "the policy: raise pool.num_envs for larger batches"
+        spread = ", or cluster.actors to run it on more CPUs" if cpus > 1 else ""
+        return f"the policy: raise pool.num_envs for larger batches{spread}"
     if load.workers_busy >= _BUSY:
         also = "pool.num_envs and " if workers >= envs else ""
         if workers < cpus:
             return f"the envs, with CPUs to spare: raise {also}pool.num_workers to {cpus}"
         if load.workers_cpu * workers < cpus / 3:
             return f"the envs, which mostly wait: raise {also}pool.num_workers"
-        more = "raise cluster.actors" if cluster else "more take a larger machine or [cluster]"
+        can_grow = cluster and (cluster.on_ray or cluster.cpus_per_actor)
+        more = "raise cluster.actors" if can_grow else "more take a larger machine or Ray"
         return f"the envs, on all {cpus} CPUs: {more}"
     if load.busiest_worker >= _BUSY and envs % workers:
         return f"the worker with most envs: make pool.num_envs a multiple of {workers}"

@@ -81,6 +81,10 @@ class PolicyTable(Table, frozen=True):
     factory: Function | None = None
     kwargs: Kwargs = msgspec.field(default_factory=dict)
 
+    @property
+    def is_random(self) -> bool:
+        return self.factory is None
+
 
 class CollectTable(Table, frozen=True):
     total_steps: Count | None = None
@@ -103,8 +107,21 @@ class OutputTable(Table, frozen=True):
 
 class ClusterTable(Table, frozen=True):
     actors: Count
-    cpus_per_actor: Count = 1
+    cpus_per_actor: Count | None = None
     address: Text | None = None
+
+    @property
+    def on_ray(self) -> bool:
+        """Whether a Ray is named, or in use. Otherwise the actors are local processes."""
+        in_use = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        return bool(self.address or os.environ.get("RAY_ADDRESS") or in_use)
+
+    @property
+    def cpus(self) -> int:
+        """Those of one actor."""
+        from rollout.actors.local.cpus import share_of
+
+        return self.cpus_per_actor or (1 if self.on_ray else share_of(self.actors, lag=0).workers)
 
 
 class Config(Table, frozen=True):
@@ -172,7 +189,7 @@ class Config(Table, frozen=True):
     def ordered(self) -> bool:
         """By default on for a seeded run of the user's policy, whose draws follow the batches."""
         if self.pool.ordered is None:
-            return self.seed is not None and self.policy.factory is not None
+            return self.seed is not None and not self.policy.is_random
         return self.pool.ordered
 
     def build_pool(self, seed: RunSeed = None, first_env_id: int = 0, **defaults: Any) -> Pool:

@@ -33,7 +33,7 @@ _RESEND_SECONDS = 0.1  # for what did not fit into the mailbox
 
 
 class Setup(NamedTuple):
-    """What every start of an actor gets, in place of the spec that it has inherited."""
+    """What every start of an actor gets. Its process has the spec already."""
 
     share: Share
     inline: bool
@@ -61,11 +61,21 @@ def spawned(descriptor: int, *descriptors: int) -> None:
 
     def load(setup: Setup, launch: Launch) -> ActorSpec:
         assert setup.places is not None
-        script, spec = setup.places
-        unpack(pickles, script).apply()
-        return unpack(pickles, spec)
+        (script := unpack(pickles, setup.places[0])).apply()
+        spec = unpack(pickles, setup.places[1])
+        if setup.inline:
+            return spec
+        set_up = partial(_set_up_worker, script, spec.make_pool.keywords.get("setup"))
+        return spec._replace(make_pool=partial(spec.make_pool, setup=set_up))
 
     _main(load, *descriptors)
+
+
+def _set_up_worker(script: Any, setup: Callable[[], object] | None) -> None:
+    """A spawned worker gets from its actor only the values of modules that the actor imported."""
+    script.apply()
+    if setup is not None:
+        setup()
 
 
 def _main(load: Callable[[Setup, Launch], ActorSpec], connection: int, notes: int) -> None:

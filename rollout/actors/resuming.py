@@ -1,0 +1,65 @@
+"""A run's place as plain data. The learner knows all of it, so saving asks no actor."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rollout._codec.pickling import Packed
+from rollout._pool.calls import Effect
+from rollout.actors import merge
+from rollout.actors.access import Access
+from rollout.actors.supervisor import Supervisor
+
+_FORMAT = "actors 1"
+
+
+def save(supervisor: Supervisor[Any], version: int, stats: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "format": _FORMAT,
+        "policy_version": version,
+        "num_envs": sum(len(actor.env_ids) for actor in supervisor.actors),
+        "seed": supervisor.root_seed.tolist(),
+        "resumes": supervisor.resumes,
+        "counters": {name: stats[name] for name in merge.COUNTERS},
+        "calls": [_plain(access) for actor in supervisor.actors for access in actor.kept],
+    }
+
+
+def check(state: Any, num_envs: int) -> None:
+    if not isinstance(state, Mapping) or state.get("format") != _FORMAT:
+        found = f"the keys {list(state)}" if isinstance(state, Mapping) else type(state).__name__
+        raise ValueError(f"expected what state_dict() of actors has returned, found {found}")
+    if state["num_envs"] != num_envs:
+        raise ValueError(f"expected the state of {num_envs} envs, found {state['num_envs']}")
+
+
+def reseed(supervisor: Supervisor[Any], state: Mapping[str, Any]) -> None:
+    """Choose a seed that neither the saved run nor this one has used."""
+    supervisor.root_seed = np.array(state["seed"], np.uint32)
+    supervisor.resumes = max(supervisor.resumes, state["resumes"]) + 1
+    supervisor.seed = np.random.SeedSequence(supervisor.root_seed, spawn_key=[supervisor.resumes])
+
+
+def calls_to_make(supervisor: Supervisor[Any], state: Mapping[str, Any]) -> Iterator[Access]:
+    """The saved calls in order, except those that this script has made again by itself."""
+    made = defaultdict(list)
+    for access in (each for actor in supervisor.actors for each in actor.kept):
+        for env_id, job in access.jobs if not access.effect.overwrites else ():
+            made[env_id].append(job)
+    for name, overwrites, pickles, numbers in state["calls"]:
+        functions, jobs = list(map(Packed.of, pickles)), []
+        for env_id, number in numbers:
+            if made[env_id] and functions[number].is_copy_of(made[env_id][0]):
+                del made[env_id][0]
+            else:
+                jobs.append((env_id, functions[number]))
+        yield Access(jobs, Effect(name, True, overwrites), False)
+
+
+def _plain(access: Access) -> tuple[Any, ...]:
+    assert access.effect is not None
+    distinct: dict[Packed, int] = {}
+    numbers = [(env_id, distinct.setdefault(job, len(distinct))) for env_id, job in access.jobs]
+    return access.effect.name, access.effect.overwrites, list(map(bytes, distinct)), numbers
