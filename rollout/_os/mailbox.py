@@ -6,13 +6,14 @@ import socket
 import threading
 from array import array
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from rollout._os.system import memory_file
 
 MOST_BYTES = 1 << 15  # of a message
-_MOST_FILES = 250  # that Linux passes at a time
+_MOST_FILES, _MOST_BUFFERS = 250, 1024  # that Linux takes at a time
 _MORE, _LAST = b"+", b"."
 
 
@@ -26,18 +27,25 @@ class SharedBytes:
         self.descriptor = descriptor
 
     @classmethod
-    def of(cls, buffers: Iterable[memoryview]) -> "SharedBytes":
+    def of(cls, buffers: list[memoryview]) -> "SharedBytes":
         shared = cls(memory_file())
-        for buffer in buffers:
-            while buffer:
-                buffer = buffer[os.write(shared.descriptor, buffer) :]
+        shared._transfer(os.pwritev, buffers, 0)
         return shared
 
-    def read_into(self, buffer: memoryview, offset: int) -> None:
-        while buffer:
-            if not (size := os.preadv(self.descriptor, [buffer], offset)):
+    def read_into(self, buffers: list[memoryview], offset: int) -> None:
+        self._transfer(os.preadv, buffers, offset)
+
+    def _transfer(self, call: Callable[..., int], buffers: list[memoryview], offset: int) -> None:
+        """One call takes only so many buffers, and 2 GB."""
+        left = deque(filter(None, buffers))
+        while left:
+            if not (size := call(self.descriptor, list(islice(left, _MOST_BUFFERS)), offset)):
                 raise EOFError("the shared memory is shorter than its message says")
-            buffer, offset = buffer[size:], offset + size
+            offset += size
+            while left and len(left[0]) <= size:
+                size -= len(left.popleft())
+            if size:
+                left[0] = left[0][size:]
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1

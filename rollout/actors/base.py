@@ -86,9 +86,9 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
         else:
             request = {"total": -(-count("total", total) // len(self._actors))}
         if self._finished is None:
-            if request != self._request:
-                self._need_no_calls("an earlier collect() of another size")
             with self._exclusive() as check:
+                if request != self._request:
+                    self._need_no_calls("an earlier collect() of another size")
                 self._request = request
                 depth = self._supervisor.settings.lag + 1
                 for _ in self._gather(check, "collect", lambda _: request, depth):
@@ -283,7 +283,10 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
         `flush` still returns the rows that the actors held, also if an env hangs.
         """
         with self._one_thread():
-            errors = self._finalizer()
+            try:
+                self._env_calls.finish()
+            finally:
+                errors = self._finalizer()
         if errors:
             raise errors[0]
 

@@ -1,6 +1,7 @@
 """Shares out `apply`, `call`, `set_attr` and the like among the actors that have the envs."""
 
 import math
+import os
 import time
 import weakref
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
+from rollout._os.interrupts import Deferral
 from rollout._pool import arguments
 from rollout._pool.calls import Pending
 from rollout._pool.worker_handle import combined
@@ -54,6 +56,17 @@ class EnvCalls:
             if pending() is None and not any(call.pending for call in calls):
                 del self._unreported[calls]
                 _raise_errors(calls, "An earlier call, not waited for, failed: ")
+
+    def finish(self) -> None:
+        """Before closing: give the calls that nobody has waited for the time to run."""
+        supervisor = self._supervisor
+        deadline = time.monotonic() + supervisor.settings.close_timeout
+        while os.getpid() == supervisor.owner and supervisor.refusal is None:
+            waiting = [call for actor in supervisor.running for call in actor.accesses]
+            if time.monotonic() > deadline or not any(call.access for call in waiting):
+                return
+            with Deferral():
+                supervisor.receive_accesses(POLL_SECONDS)
 
     def _result(
         self,

@@ -12,7 +12,9 @@ import numpy as np
 from rollout._protocol.seeds import seed_generators
 
 # Their globals hold none of the user's generators, and lead to most of the process.
-_LIBRARIES = sys.stdlib_module_names | {"gymnasium", "numpy", "ray", "rollout", "torch"}
+_LIBRARIES = sys.stdlib_module_names | {
+    *("gymnasium", "jax", "jaxlib", "numpy", "onnxruntime", "ray", "rollout", "torch")
+}
 
 
 def reseed(policy: Any, seed: np.random.SeedSequence) -> None:

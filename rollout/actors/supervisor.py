@@ -118,7 +118,7 @@ class Supervisor(Generic[HandleT]):
 
     def receive_accesses(self, seconds: float) -> None:
         """Take in those that are back. It waits this long for each actor's oldest."""
-        while oldest := {a: a.accesses[0] for a in self._running if a.accesses}:
+        while oldest := {a: a.accesses[0] for a in self.running if a.accesses}:
             ready = self.within(seconds, [call.reference for call in oldest.values()], len(oldest))
             if not ready:
                 return
@@ -138,7 +138,7 @@ class Supervisor(Generic[HandleT]):
 
     def flush(self, check: Check) -> None:
         """Wait for all rows. A failure only warns, since the rows come first."""
-        for actor in self._running:
+        for actor in self.running:
             actor.halt()
             actor.flush()
         # In reverse, so that each actor's oldest call is the one that stays.
@@ -160,7 +160,7 @@ class Supervisor(Generic[HandleT]):
         return self._end()
 
     @property
-    def _running(self) -> list[HandleT]:
+    def running(self) -> list[HandleT]:
         return [actor for actor in self.actors if actor.started]
 
     def _lose(self, actor: HandleT, lost: Lost) -> None:
@@ -192,11 +192,11 @@ class Supervisor(Generic[HandleT]):
         Every `patience` seconds, one of the actors that are not done must answer.
         """
         closing = {}
-        for actor in self._running:
+        for actor in self.running:
             actor.halt()
             closing[actor.send("close")] = actor
             actor.flush()
-        calls = [(a, call) for a in self._running for call in a.calls if call.pending]
+        calls = [(a, call) for a in self.running for call in a.calls if call.pending]
         awaited = [*closing, *(call.reference for _, call in calls)]
         began = time.monotonic()
         while len(ready := self._all_within(patience, awaited, check)) < len(awaited):

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from rollout._pool.pool import Pool
 from rollout._pool.settings import DefaultWorkers
 from rollout.actors import Collector
@@ -10,11 +12,14 @@ from rollout.actors.base import ActorCollector
 from rollout.actors.noise import reseed
 from rollout.actors.spec import ActorSpec, Launch
 from rollout.runs.config import ClusterTable, Config, RunSeed
+from rollout.runs.onnx_policy import absolute
 
 _SHARED_WITH_POOL = "num_workers", "start_method", "on_failure", "max_restarts", "close_timeout"
 
 
 def build_cluster(config: Config, cluster: ClusterTable, seed: RunSeed) -> ActorCollector:
+    if files := config.policy.onnx:  # Ray's actors have another working directory
+        config = replace(config, policy=replace(config.policy, onnx=absolute(files)))
     build_pool = partial(config.build_pool, num_workers=DefaultWorkers(cluster.cpus))
     spec = ActorSpec(build_pool, partial(_policy, config), config.build_collector)
     options: dict[str, Any] = {"actors": cluster.actors, "cpus_per_actor": cluster.cpus}

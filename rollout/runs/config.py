@@ -18,6 +18,7 @@ from rollout._protocol.seeds import seed_generators
 from rollout.errors import ConfigError
 from rollout.runs import tables
 from rollout.runs.factories import Named, make_env
+from rollout.runs.onnx_policy import onnx_policy
 from rollout.runs.tables import Table
 
 RunSeed = int | np.random.SeedSequence | None
@@ -38,7 +39,11 @@ Function = Annotated[
     Meta(pattern=r"^\w[\w.-]*(?<!\.py):\w[\w.]*$", description='"module:name", with no .py'),
 ]
 
-_ALTERNATIVES = {"env": ("id", "factory"), "collect": ("total_steps", "episodes")}
+_ALTERNATIVES = {
+    "env": ("id", "factory"),
+    "collect": ("total_steps", "episodes"),
+    "policy": ("factory", "onnx"),
+}
 
 
 class WrapperTable(Table, frozen=True):
@@ -80,10 +85,14 @@ class PoolTable(Table, frozen=True):
 class PolicyTable(Table, frozen=True):
     factory: Function | None = None
     kwargs: Kwargs = msgspec.field(default_factory=dict)
+    onnx: (
+        Annotated[str | dict[str, str], Meta(description="a path, or a table of paths by role")]
+        | None
+    ) = None
 
     @property
     def is_random(self) -> bool:
-        return self.factory is None
+        return self.factory is None and self.onnx is None
 
 
 class CollectTable(Table, frozen=True):
@@ -164,7 +173,7 @@ class Config(Table, frozen=True):
     def __post_init__(self) -> None:
         for name, keys in _ALTERNATIVES.items():
             given = sum(getattr(getattr(self, name), key) is not None for key in keys)
-            if given != 1:
+            if given > 1 or not (given or name == "policy"):
                 either = " or ".join(f"{name}.{key}" for key in keys)
                 raise ConfigError(f"expected {either}, found {'both' if given else 'neither'}")
         pool = self.pool
@@ -175,6 +184,11 @@ class Config(Table, frozen=True):
                 "pool.step_timeout and pool.max_worker_memory need pool.num_workers of 1 or more",
             ),
             (self.policy.kwargs and not self.policy.factory, "policy.kwargs needs policy.factory"),
+            (
+                self.policy.onnx is not None
+                and isinstance(self.policy.onnx, dict) != bool(pool.roles),
+                "expected policy.onnx to be a path or, with pool.roles, a table of paths by role",
+            ),
             (self.collect.record is not None and not pool.roles, "collect.record needs pool.roles"),
             (
                 self.output and self.collect.episodes,
@@ -229,6 +243,8 @@ class Config(Table, frozen=True):
         # Pool takes the first words of the state.
         number = int(seed.generate_state(5)[-1])
         spaces, by_role = (pool.observation_space, pool.action_space), self.pool.roles is not None
+        if self.policy.onnx is not None:
+            return onnx_policy(self.policy.onnx, *spaces, number)
         if self.policy.factory is None:
             return PoliciesByRole(pool, number) if by_role else policy_for(*spaces, number)
         self._search_folder()

@@ -20,19 +20,7 @@ from tests.support.faults import Course, Fault, Host, Tracer, boom
 from tests.support.helpers import check_rows, output_of, policy
 from tests.support.namespaces import with_own_dev_shm
 
-COLUMNS = [
-    "obs",
-    "action",
-    "reward",
-    "terminated",
-    "truncated",
-    "env_id",
-    "t",
-    "life",
-    "step",
-    "next_row",
-    "next_obs",
-]
+COLUMNS = ("obs", "action", "reward", "terminated", "env_id", "t", "life", "next_row", "next_obs")
 
 
 def recurrent(batch):
@@ -83,6 +71,15 @@ def test_each_row_has_the_whole_weights_of_its_version_and_noise_of_its_own():
         collector.set_weights(weights)
 
 
+def test_a_seeded_run_repeats():
+    def noise():
+        with Collector(Tracer, Weighted(), actors=2, num_workers=0, seed=3) as collector:
+            extras = collector.collect(steps=3).extras
+        return [*extras["own"], *extras["global"]]
+
+    assert noise() == noise()
+
+
 def test_roles_are_merged_and_updated_one_by_one():
     policies = {"first": Weighted(), "rest": Weighted()}
     roles = {"roles": lambda env_id, _: "rest" if env_id else "first", "num_envs": 2}
@@ -112,10 +109,8 @@ def test_envs_can_be_reached_while_the_actors_collect():
         collector.set_attr("level", 4, [3, 0])
         assert collector.call("advance", by=2) == [None] * 4
         assert collector.get_attr("bonus", [3, 1, 2, 0]) == [6, 2, 2, 6]
-        assert collector.apply([lambda env: 1, lambda env: 2], [2, 1], wait=False).result() == [
-            1,
-            2,
-        ]
+        pending = collector.apply([lambda env: 1, lambda env: 2], [2, 1], wait=False)
+        assert pending.result() == [1, 2]
         with pytest.raises(rollout.EnvError, match="no_such") as raised:
             collector.call("no_such")
         assert raised.value.env_ids == [0, 1, 2, 3]
@@ -133,6 +128,13 @@ def test_envs_can_be_reached_while_the_actors_collect():
         assert np.bincount(data.env_id).tolist() == collector.get_attr("steps")
     check_rows(data)
     assert [data.infos["level"][data.env_id == i][-1] for i in range(4)] == [4, 0, 0, 4]
+
+
+def test_close_lets_calls_run_that_nobody_has_waited_for(tmp_path):
+    with Collector(Tracer, policy, num_envs=1) as collector:
+        for name in "abc":
+            collector.apply(lambda env, path=tmp_path / name: path.touch(), wait=False)
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_hosts_get_ids_of_their_own():
@@ -180,27 +182,18 @@ def test_what_the_script_has_set_up_reaches_the_envs(start_method, monkeypatch, 
         return Counter()
 
     monkeypatch.setattr(Counter, "marker", 7, raising=False)
-    monkeypatch.setitem(
-        gym.registry, "Chatty-v0", gym.envs.registration.EnvSpec("Chatty-v0", chatty)
-    )
+    spec = gym.envs.registration.EnvSpec("Chatty-v0", chatty)
+    monkeypatch.setitem(gym.registry, spec.id, spec)
     caplog.set_level(logging.INFO, "simulator")
     with Collector("Chatty-v0", lambda batch: batch.step % 2, num_envs=1) as collector:
         assert len(collector.collect(steps=3)) == 3
     assert caplog.messages == ["built with 7"]
 
 
-def test_envs_of_forked_actors_can_use_the_script_s_queue():
+def test_envs_of_forked_actors_can_use_the_script_s_pipe():
     ours, theirs = multiprocessing.Pipe()
-    with (
-        ours,
-        theirs,
-        Collector(
-            lambda: Tracer(Fault(partial(theirs.send, "hi"))),
-            policy,
-            num_envs=1,
-            start_method="fork",
-        ) as collector,
-    ):
+    env = partial(Tracer, Fault(partial(theirs.send, "hi")))
+    with ours, theirs, Collector(env, policy, num_envs=1, start_method="fork") as collector:
         collector.collect(steps=1)
         assert ours.poll(30) and ours.recv() == "hi"
 

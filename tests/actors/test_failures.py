@@ -133,7 +133,7 @@ def test_close_ends_an_actor_that_does_not_answer(monkeypatch):
     monkeypatch.setattr(supervisor, "_CLOSE_SECONDS", 0.1)
     monkeypatch.setattr(supervisor, "_EXIT_SECONDS", 0.1)
     collector = Collector(Tracer, Weighted(), num_envs=1)
-    actor = psutil.Process(actor_of(collector.collect(steps=1), 0))
+    actor = psutil.Process(actor_of(collector.collect(steps=3), 0))
     actor.suspend()
     assert collector.stats()["rows"]
     with pytest.warns(rollout.StallWarning, match="actor 0 .* did not close its envs"):
@@ -159,9 +159,12 @@ def test_a_fork_or_another_thread_of_the_learner_cannot_disturb_it():
                 collector.collect(steps=1)
             refused.append(collector.stats())
 
-        collector.heed = lambda: (
-            (thread := threading.Thread(target=intrude)).start() or thread.join()
-        )
+        def heed():
+            thread = threading.Thread(target=intrude)
+            thread.start()
+            thread.join()
+
+        collector.heed = heed
         assert len(collector.collect(steps=3)) == 3 and refused
 
 

@@ -115,7 +115,7 @@ class Soak:
         return self._actions.integers(ACTIONS, size=len(batch))
 
     def _by_steps(self, per_env: int) -> None:
-        data = _insist(partial(self._collector.collect, steps=per_env))
+        data = insist(partial(self._collector.collect, steps=per_env))
         counts = np.bincount(data.env_id)[self.pool.env_ids]
         require(counts == per_env, "collect(steps=T) did not give T steps of every env")
         self.ledger.add(data)
@@ -134,7 +134,7 @@ class Soak:
         self._answer(pool.waiting())
         in_flight()
         while pool.in_flight:
-            batch = _insist(pool.recv)
+            batch = insist(pool.recv)
             ends = batch.outcomes
             env = ends.env_id
             columns = ends.reward, ends.terminated, ends.truncated, ends.next_obs
@@ -152,7 +152,7 @@ class Soak:
     def _answer(self, batch: rollout.Batch) -> None:
         self._obs[batch.env_id] = batch.obs
         self._action[batch.env_id] = actions = self._policy(batch)
-        _insist(partial(self.pool.send, actions))
+        insist(partial(self.pool.send, actions))
 
     def _audit(self) -> None:
         """Every step that a running env has made must have been delivered."""
@@ -162,7 +162,7 @@ class Soak:
         require(theirs[:, COUNT] == ours[:, COUNT] * same, "an env made a step that never arrived")
 
 
-def _insist(call: Callable[[], Any]) -> Any:
+def insist(call: Callable[[], Any]) -> Any:
     while True:
         with contextlib.suppress(KeyboardInterrupt):
             return call()

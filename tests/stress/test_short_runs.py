@@ -24,6 +24,13 @@ def test_a_short_soak():
     assert found["restarts"] >= 5
 
 
+def test_a_short_soak_of_actors():
+    found = figures("tests.stress.soak_actors", "--steps=100000", "--faults=12")
+    assert found["steps"] >= 100_000
+    assert found["faults"]["kill actor"] == 3
+    assert found["restarts"] >= 5
+
+
 def test_a_short_fuzz():
     for endings in figures("tests.stress.fuzz", "--pools=300", "--values=20000").values():
         assert endings["CorruptRecord"] and endings["no error"]

@@ -46,19 +46,17 @@ class Parcel:
         return unpickler.load()
 
     def _parts(self) -> list[Any]:
-        file, offset = self.content, 0
-        if isinstance(file, bytes):
+        if isinstance(file := self.content, bytes):
             return [file]
 
-        def read(size: int) -> np.ndarray:
-            nonlocal offset
-            part = np.empty(size, np.uint8)
-            file.read_into(part.data, offset)
-            offset += size
-            return part
+        def read(sizes: list[int], offset: int) -> list[np.ndarray]:
+            parts = [np.empty(size, np.uint8) for size in sizes]
+            file.read_into([part.data for part in parts], offset)
+            return parts
 
-        count = read(_SIZE).view(np.int64).item()
-        return list(map(read, read(count * _SIZE).view(np.int64).tolist()))
+        count = read([_SIZE], 0)[0].view(np.int64).item()
+        sizes = read([count * _SIZE], _SIZE)[0].view(np.int64).tolist()
+        return read(sizes, (1 + count) * _SIZE)
 
 
 class Failure(NamedTuple):
@@ -95,11 +93,14 @@ def receive(mailbox: Mailbox) -> tuple[int, Parcel] | None:
 
 
 class _Pickler(Pickler):
-    """A file travels beside the pickle, which has its index."""
+    """A file travels beside the pickle, which has its index. Plain arrays take a shorter way."""
 
     files: list[SharedBytes]
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is np.ndarray and obj.dtype.kind in "biuf" and obj.size:
+            buffer = pickle.PickleBuffer(np.ascontiguousarray(obj))
+            return np.ndarray, (obj.shape, obj.dtype.str, buffer)
         if type(obj) is SharedBytes:
             self.files.append(obj)
             return _file, (len(self.files) - 1,)

@@ -6,11 +6,13 @@ import weakref
 from collections import deque
 from typing import Any
 
+from rollout._codec.blocks import keep_spares
 from rollout._inheritance import log_relay
 from rollout._os import mailbox
 from rollout._os.interrupts import Deferral
 from rollout._os.mailbox import SharedBytes
 from rollout._os.signals import LEAVE_SIGNAL
+from rollout._scheduler import forks
 from rollout.actors.local.cpus import Share
 from rollout.actors.local.handle import LocalHandle, Reference
 from rollout.actors.local.launcher import Launcher
@@ -33,6 +35,7 @@ class LocalSupervisor(Supervisor[LocalHandle]):
     def create(self, spec: ActorSpec, share: Share, start_method: str, inline: bool) -> None:
         self.actors += map(LocalHandle, range(self.settings.actors))
         self._launcher.open(spec, start_method)
+        keep_spares(True)  # as a pool does, for the rollouts' memory
         self._spec = Setup(share, inline, log_relay.export(), self._launcher.places)
 
     def put(self, value: Any) -> Parcel:
@@ -72,6 +75,7 @@ class LocalSupervisor(Supervisor[LocalHandle]):
                 self._launcher.close()
                 for file in list(self._files):
                     file.close()
+                keep_spares(bool(forks.owned))
         return errors
 
     def _let_exit(self, check: Check) -> None:
