@@ -142,11 +142,11 @@ class ActorHandle:
             raise
         except Exception as error:
             call.error = error
-            in_envs = isinstance(error, EnvError) and error.phase == "call"
-            done = done.without(error.env_ids) if done and in_envs else None  # type: ignore[attr-defined]
+            failed = error.env_ids if isinstance(error, EnvError) and error.phase == "call" else []
+            done = done.without(failed) if done and failed else None
         call.reference = None
         self.accesses.remove(call)
         if done and done.effect and done.effect.kept:
             keep(self.kept, done)
-        elif done and done.effect and len(self.unkept) < _MOST_NAMES:
+        elif done and done.jobs and done.effect and len(self.unkept) < _MOST_NAMES:
             self.unkept[done.effect.name] = None

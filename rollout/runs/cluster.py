@@ -14,7 +14,7 @@ from rollout.actors.spec import ActorSpec, Launch
 from rollout.runs.config import ClusterTable, Config, RunSeed
 from rollout.runs.onnx_policy import absolute
 
-_SHARED_WITH_POOL = "num_workers", "start_method", "on_failure", "max_restarts", "close_timeout"
+_SHARED_WITH_POOL = "start_method", "on_failure", "max_restarts", "step_timeout", "close_timeout"
 
 
 def build_cluster(config: Config, cluster: ClusterTable, seed: RunSeed) -> ActorCollector:

@@ -176,8 +176,6 @@ def test_a_resumed_run_has_its_version_and_settings_and_repeats_nothing():
 
 def test_what_the_script_has_set_up_reaches_the_envs(start_method, monkeypatch, caplog):
     def chatty():
-        from tests.support.envs import Counter  # only in the worker
-
         logging.getLogger("simulator").info("built with %s", Counter.marker)
         return Counter()
 
@@ -185,9 +183,20 @@ def test_what_the_script_has_set_up_reaches_the_envs(start_method, monkeypatch, 
     spec = gym.envs.registration.EnvSpec("Chatty-v0", chatty)
     monkeypatch.setitem(gym.registry, spec.id, spec)
     caplog.set_level(logging.INFO, "simulator")
-    with Collector("Chatty-v0", lambda batch: batch.step % 2, num_envs=1) as collector:
+    with Collector("Chatty-v0", zeros, num_envs=1) as collector:
         assert len(collector.collect(steps=3)) == 3
     assert caplog.messages == ["built with 7"]
+
+
+def test_a_spawned_worker_gets_the_values_of_a_module_that_only_it_imports(monkeypatch):
+    def make():
+        from tests.support.faults import Tracer
+
+        return Tracer()
+
+    monkeypatch.setattr(Tracer, "level", 7)
+    with Collector(make, lambda batch: batch.step, num_envs=1, start_method="spawn") as collector:
+        assert collector.get_attr("level") == [7]
 
 
 def test_envs_of_forked_actors_can_use_the_script_s_pipe():

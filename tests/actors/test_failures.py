@@ -141,6 +141,13 @@ def test_close_ends_an_actor_that_does_not_answer(monkeypatch):
     assert not is_running(actor)
 
 
+def test_an_actor_that_is_stopped_is_killed_after_step_timeout():
+    with Collector(Tracer, Weighted(), num_envs=1, step_timeout=1) as collector:
+        os.kill(actor_of(collector.collect(steps=1), 0), signal.SIGSTOP)
+        with pytest.raises(rollout.WorkerDied, match="stopped, and killed after step_timeout=1 s"):
+            collector.collect(steps=1)
+
+
 def test_a_fork_or_another_thread_of_the_learner_cannot_disturb_it():
     with Collector(Tracer, policy, num_envs=1) as collector:
         if not (child := os.fork()):

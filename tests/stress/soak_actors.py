@@ -108,7 +108,9 @@ class Soak:
         if len(data):
             versions = data.extras["policy_version"][:, None]
             require(data.extras["span"] == versions, "a row's weights are not those of its version")
-        self.ledger.add(data)
+            # The lives of a killed actor are not truncated, which the ledger allows between calls.
+            for pid in dict.fromkeys(data.extras["pid"].tolist()):
+                self.ledger.add(data[data.extras["pid"] == pid])
 
 
 def main(

@@ -7,7 +7,7 @@ from rollout._collect.policy_runner import Policy
 from rollout._data.episodes import Episodes
 from rollout._data.transitions import Rollout
 from rollout._pool.annotations import EpisodesT, RoleOf, RolloutT
-from rollout._pool.arguments import Factory, count, one_of
+from rollout._pool.arguments import Factory, count, one_of, seconds
 from rollout._pool.settings import StartMethod
 from rollout.actors.base import ActorCollector, ActorOptions
 from rollout.actors.local.cpus import share_of
@@ -77,7 +77,8 @@ class Collector(ActorCollector[RolloutT, EpisodesT]):
             cpus_per_actor = count("cpus_per_actor", cpus_per_actor)
         share = share_of(settings.actors, settings.lag, cpus_per_actor)
         method = one_of("start_method", options.get("start_method", "auto"), get_args(StartMethod))
+        step_timeout = seconds("step_timeout", options.get("step_timeout"))
         spec = ActorSpec.of(env, policy, share.workers, options)
         supervisor = LocalSupervisor(settings)
         with self._starting(supervisor, policy):
-            supervisor.create(spec, share, method, inline=options.get("num_workers") == 0)
+            supervisor.create(spec, share, method, step_timeout)

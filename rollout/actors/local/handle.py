@@ -8,6 +8,7 @@ from typing import Any
 from rollout._os.mailbox import Mailbox
 from rollout._os.process import Process
 from rollout._os.signals import exit_in_words
+from rollout._os.suspension import Suspension
 from rollout.actors.actor_handle import ActorHandle, ActorTraceback, Lost
 from rollout.actors.local import parcels
 from rollout.actors.local.parcels import NOTICE, Failure, Parcel
@@ -21,8 +22,9 @@ class Reference:
 
 
 class LocalHandle(ActorHandle):
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, step_timeout: float | None) -> None:
         super().__init__(index)
+        self._step_timeout, self._suspension = step_timeout, Suspension()
         self.running: tuple[Process, Mailbox] | None = None
         self._loss = Lost("it has not been started")
         self._numbers = itertools.count(NOTICE + 1)
@@ -53,7 +55,7 @@ class LocalHandle(ActorHandle):
     def listen(self, notice: Callable[[Any], None], check_process: bool) -> None:
         """Take in what has come. A process's forks may keep its mailbox open after its end."""
         if self.running is not None:
-            process, mailbox = self.running
+            (process, mailbox), most = self.running, self._step_timeout
             ended = check_process and process.ended  # first, so that all its messages are in
             while received := parcels.receive(mailbox):
                 number, parcel = received
@@ -63,13 +65,15 @@ class LocalHandle(ActorHandle):
                     reference.outcome = parcel
             if ended or mailbox.ended:
                 self.reap()
+            elif check_process and most and self._suspension.seconds(process.pid) > most:
+                self.reap(f"was stopped, and killed after step_timeout={most:g} s")
 
-    def reap(self) -> None:
+    def reap(self, how: str = "") -> None:
         """End the process, and all that it has started."""
         if self.running is not None:
             (process, mailbox), self.running = self.running, None
             mailbox.close()
             exitcode, stack = process.reap()
-            self._loss = Lost(f"it {exit_in_words(exitcode)}\n\n{stack}".strip(), exitcode)
+            self._loss = Lost(f"it {how or exit_in_words(exitcode)}\n\n{stack}".strip(), exitcode)
             while self._awaited:
                 self._awaited.popitem()[1].outcome = self._loss

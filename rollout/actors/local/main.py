@@ -1,7 +1,6 @@
 """The life of a local actor's process. The policy runs on its main thread."""
 
 import atexit
-import gc
 import os
 import sys
 import threading
@@ -36,7 +35,6 @@ class Setup(NamedTuple):
     """What every start of an actor gets. Its process has the spec already."""
 
     share: Share
-    inline: bool
     logging: log_relay.LoggingState
     places: tuple[Place, Place] | None  # of the script's state and the spec, unless it is a fork
 
@@ -63,17 +61,16 @@ def spawned(descriptor: int, *descriptors: int) -> None:
         assert setup.places is not None
         (script := unpack(pickles, setup.places[0])).apply()
         spec = unpack(pickles, setup.places[1])
-        if setup.inline:
-            return spec
-        set_up = partial(_set_up_worker, script, spec.make_pool.keywords.get("setup"))
+        set_up = partial(_set_up_worker, os.getpid(), script, spec.make_pool.keywords.get("setup"))
         return spec._replace(make_pool=partial(spec.make_pool, setup=set_up))
 
     _main(load, *descriptors)
 
 
-def _set_up_worker(script: Any, setup: Callable[[], object] | None) -> None:
+def _set_up_worker(actor: int, script: Any, setup: Callable[[], object] | None) -> None:
     """A spawned worker gets from its actor only the values of modules that the actor imported."""
-    script.apply()
+    if os.getpid() != actor:
+        script.apply()
     if setup is not None:
         setup()
 
@@ -97,7 +94,7 @@ def _main(load: Callable[[Setup, Launch], ActorSpec], connection: int, notes: in
     signals.unblock_all()
     thread.serve()
     atexit._run_exitfuncs()  # which a copy of the learner never reaches
-    open_files.flush(open_files.opened_here())
+    open_files.close(open_files.opened_here())
     open_files.flush_inherited()
     flush_c_streams()
 
@@ -124,13 +121,9 @@ class _LocalActor(Actor):
                 log_relay.install(setup.logging, self._notify)
                 self._spec = self._load(setup, launch)
                 _relay_warnings(self._notify)
-            if not setup.inline:
-                gc.unfreeze()  # so that the pool's fork finds the script's files and queues
             pool = self._spec.make_pool(seed=launch.seed, first_env_id=launch.first_env_id)
         finally:
             self.building = False
-            if not setup.inline:
-                gc.freeze()
         setup.share.apply(pool)
         return self._spec, pool
 

@@ -32,11 +32,13 @@ class LocalSupervisor(Supervisor[LocalHandle]):
         self._files = weakref.WeakSet[SharedBytes]()
         self._notices = deque[Warning | log_relay.Logged]()
 
-    def create(self, spec: ActorSpec, share: Share, start_method: str, inline: bool) -> None:
-        self.actors += map(LocalHandle, range(self.settings.actors))
+    def create(
+        self, spec: ActorSpec, share: Share, start_method: str, step_timeout: float | None
+    ) -> None:
+        self.actors += (LocalHandle(index, step_timeout) for index in range(self.settings.actors))
         self._launcher.open(spec, start_method)
         keep_spares(True)  # as a pool does, for the rollouts' memory
-        self._spec = Setup(share, inline, log_relay.export(), self._launcher.places)
+        self._spec = Setup(share, log_relay.export(), self._launcher.places)
 
     def put(self, value: Any) -> Parcel:
         parcel = Parcel.of(value, shared=True)

@@ -56,7 +56,8 @@ def test_two_nodes_give_what_one_pool_does(monkeypatch):
 
 def test_the_code_in_the_manual_runs(pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "cluster.md").read_text()
-    (code,) = re.findall(r"^```py\n(.*?)^```", page, re.S | re.M)
+    local, remote = re.findall(r"^```py(?:thon)?\n(.*?)^```", page, re.S | re.M)
+    code = local.partition("with rollout.actors")[0] + remote
     names = {"__name__": "__main__"}
     exec(code, names)
     assert set(names["data"].extras["policy_version"]) == {9}
@@ -186,6 +187,19 @@ def test_pipelined_rows_lag_by_no_more_than_stated():
         parts += [collector.flush(), collector.collect(steps=5)]
         assert parts[-1].extras["policy_version"].tolist() == [7] * 10
     assert_sound(rollout.concat(parts))
+
+
+def test_envs_can_be_reached_while_the_actors_collect_and_a_run_resumes():
+    with rollout.ray.Collector(Counter, Constant(), actors=2, lag=1, num_workers=0) as collector:
+        collector.collect(steps=4)
+        collector.set_attr("weights", np.ones(2), 1)
+        collector.get_attr("weights", 1)[0][0] = 5  # it is the caller's own
+        state = collector.state_dict() | {"policy_version": 7}
+        collector.flush()
+        collector.set_attr("weights", np.zeros(2))
+        collector.load_state_dict(state)
+        assert np.array(collector.get_attr("weights")).tolist() == [[0, 0], [1, 1]]
+        assert set(collector.collect(steps=1).extras["policy_version"]) == {7}
 
 
 def test_ctrl_c_stops_the_actors_and_loses_nothing():

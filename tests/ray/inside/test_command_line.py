@@ -38,7 +38,7 @@ def command(folder, name, *settings):
 def test_a_local_ray_stores_the_dataset_that_one_pool_does(tmp_path):
     summaries = []
     for name, *settings in (
-        ("ray", "cluster.actors = 2", "pool.num_envs = 4"),
+        ("ray", 'cluster = {actors = 2, address = "local"}', "pool.num_envs = 4"),
         ("pool", "pool.num_envs = 8"),
     ):
         run = command(tmp_path, name, "collect.total_steps = 4000", *settings)

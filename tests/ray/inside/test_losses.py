@@ -82,6 +82,7 @@ def test_a_killed_actor_is_replaced_up_to_max_restarts(tmp_path, lag):
     keywords = {"on_failure": "restart", "max_restarts": 2, "lag": lag, "num_workers": 0}
     with rollout.ray.Collector(Noisy, trap, actors=2, num_envs=2, seed=0, **keywords) as collector:
         collector.set_weights({"action": np.array([1])})
+        collector.set_attr("level", 3)
         parts = [collector.collect(steps=20)]
         rows_before = collector.stats()["rows"]
         restart = pytest.warns(rollout.RestartWarning, match="actor 1")
@@ -90,7 +91,7 @@ def test_a_killed_actor_is_replaced_up_to_max_restarts(tmp_path, lag):
         killer(parts[-1], 0)()  # this time between calls
         with pytest.warns(rollout.RestartWarning, match="actor 0"):
             parts += [collector.collect(steps=20) for _ in range(2)]
-        assert collector.stats()["restarts"] == 2
+        assert collector.stats()["restarts"] == 2 and collector.get_attr("level") == [3] * 4
         assert collector.stats()["rows"] >= 4 * rows_before
 
         killer(parts[-1], 0)()
