@@ -72,6 +72,7 @@ class PoolTable(Table, frozen=True):
     autoreset: Flag | None = None
     roles: Function | None = None
     probe: Function | None = None
+    global_state: Flag | None = None
     on_failure: (
         Annotated[Literal["raise", "restart"], Meta(description='"raise" or "restart"')] | None
     ) = None

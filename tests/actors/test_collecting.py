@@ -15,6 +15,7 @@ from rollout.actors import Collector
 from rollout.actors.local import parcels
 from rollout.actors.local.parcels import Parcel
 from tests.actors.support import Weighted, check_versions, weights_of
+from tests.support import games
 from tests.support.envs import Counter, Noisy, zeros
 from tests.support.faults import Course, Fault, Host, Tracer, boom
 from tests.support.helpers import check_rows, output_of, policy
@@ -135,6 +136,19 @@ def test_close_lets_calls_run_that_nobody_has_waited_for(tmp_path):
         for name in "abc":
             collector.apply(lambda env, path=tmp_path / name: path.touch(), wait=False)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_turn_based_games_and_global_states_are_merged():
+    options = {"num_workers": 0, "global_state": True, "seed": 0}
+    with (
+        Collector(games.Scramble, games.policy, actors=2, num_envs=2, **options) as ours,
+        rollout.Pool(games.Scramble, 4, **options) as pool,
+    ):
+        plain = rollout.Collector(pool, games.policy)
+        for _ in range(3):
+            found, expected = ours.collect(steps=7), plain.collect(steps=7)
+            for name in (*COLUMNS, "global_state", "next_global_state"):
+                np.testing.assert_array_equal(getattr(found, name), getattr(expected, name))
 
 
 def test_hosts_get_ids_of_their_own():

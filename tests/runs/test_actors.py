@@ -12,16 +12,20 @@ from tests.runs.test_runner import COLUMNS, EXAMPLES, configured, stored
 
 
 def test_actors_store_the_dataset_that_one_pool_does(tmp_path):
-    common = "pool.start_method=fork pool.num_workers=1"
+    game = "env.factory=tests.support.games:Scramble pool.global_state=true"
+    common = f"{game} pool.start_method=fork pool.num_workers=1"
     for name, settings in (
         ("actors", "cluster.actors=2 pool.num_envs=3"),
         ("one", "pool.num_envs=6"),
     ):
         summary = rollout.run(configured(f"{common} {settings}", tmp_path / name))
-        assert (summary.num_envs, summary.steps) == (6, 1002)
-    for name in COLUMNS:
-        pair = [getattr(stored(tmp_path / each), name) for each in ("actors", "one")]
-        np.testing.assert_array_equal(*pair)
+        assert summary.num_envs == 6 and summary.steps > 1000
+    both = [stored(tmp_path / name) for name in ("actors", "one")]
+    # Where a run ends depends on its chunks, so compare the first moves.
+    both = [data[data.t < 50] for data in both]
+    both = [data[np.lexsort((data.step, data.life))] for data in both]
+    for name in (*COLUMNS, "next_obs", "global_state", "next_global_state"):
+        np.testing.assert_array_equal(*(getattr(data, name) for data in both))
 
 
 def test_a_policys_error_in_an_actor_is_raised_once_the_rows_are_stored(tmp_path):

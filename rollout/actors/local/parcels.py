@@ -99,7 +99,7 @@ class _Pickler(Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is np.ndarray and obj.dtype.kind in "biuf" and obj.size:
-            buffer = pickle.PickleBuffer(np.ascontiguousarray(obj))
+            buffer = pickle.PickleBuffer(np.ascontiguousarray(obj).data)
             return np.ndarray, (obj.shape, obj.dtype.str, buffer)
         if type(obj) is SharedBytes:
             self.files.append(obj)
