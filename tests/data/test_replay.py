@@ -13,6 +13,7 @@ from gymnasium.wrappers import FrameStackObservation
 
 import rollout
 from rollout import Replay
+from tests.support import games
 from tests.support.agents import Churn
 from tests.support.envs import Counter, zeros
 from tests.support.faults import Fault, sigkill
@@ -30,6 +31,13 @@ SPACES = {
     "ragged twice": spaces.Sequence(spaces.Sequence(spaces.Discrete(9))),
     "text": spaces.Tuple([spaces.Text(4), VECTOR]),
 }
+
+
+class Watched(Churn):
+    state_space = spaces.Box(0, np.inf, (1,), np.float64)
+
+    def state(self):
+        return np.array([next(iter(self.obs.values()))[2]])
 
 
 class LosesLives(gym.Wrapper):
@@ -115,6 +123,35 @@ def test_agents_that_come_and_go_with_a_buffer_per_role():
         check(part[role] for part in parts)
     with pytest.raises(TypeError, match="a Replay for each"):
         Replay(9).add(parts[0])
+
+
+@pytest.mark.parametrize("parts", [(), (2,)])
+def test_turn_based_games_with_a_global_state(parts):
+    game = partial(games.Scramble, 4, parts)
+    with rollout.Pool(game, 2, num_workers=0, seed=0, global_state=True) as pool:
+        collector = rollout.Collector(pool, games.policy)
+        collected = [collector.collect(steps=steps) for steps in [1] * 14 + [9, 2]]
+    replay = check(collected)
+    sample = copy.copy(replay).sample(99)
+    assert sample.reward.shape == (99, *parts)
+    assert (sample.global_state == sample.obs[:, :2]).all()
+    assert (sample.next_global_state == sample.next_obs[:, :2]).all()
+    assert replay.sample(3).global_state.shape == (3, 2)
+    without = collected[-1][:]
+    without.global_states = None
+    with pytest.raises(ValueError, match="global_state to have one array as before, found no"):
+        replay.add(without)
+    with pytest.raises(ValueError, match="global_state to have no value as before"):
+        check([without, collected[-1]])
+
+
+def test_the_agents_of_an_env_share_its_global_state():
+    with rollout.Pool(Watched, 2, num_workers=0, seed=0, global_state=True) as pool:
+        collector = rollout.Collector(pool, zeros)
+        parts = [collector.collect(steps=steps) for steps in (1, 1, 9)]
+    whole = rollout.concat(parts)
+    states = np.unique([whole.global_state, whole.next_global_state])
+    assert frames_stored(check(parts, capacity=99), column=2) == len(states) < len(whole)
 
 
 def test_lives_cut_by_a_restart_and_by_a_reset(tmp_path):

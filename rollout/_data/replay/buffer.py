@@ -4,29 +4,17 @@ import copy
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rollout import _tree as tree
-from rollout._codec.fit import as_array
 from rollout._data.counts import count
 from rollout._data.replay import file
-from rollout._data.replay.fields import Field, FrameStack
-from rollout._data.replay.ring import Draws, Ring, successor_places
+from rollout._data.replay.fields import FrameStack
+from rollout._data.replay.ring import Draws
+from rollout._data.replay.store import Sample, Store
 from rollout._data.transitions import Rollout
-from rollout._tree import Tree
 from rollout.errors import UsageError
-
-
-class Sample(NamedTuple):
-    """The target of a row is `reward + discount * value(next_obs)`."""
-
-    obs: Any
-    action: Any
-    reward: np.ndarray  #: The discounted sum over the steps taken.
-    next_obs: Any  #: After the last of them.
-    discount: np.ndarray  #: Gamma to the steps taken, or 0 after termination.
 
 
 class Replay:
@@ -57,7 +45,7 @@ class Replay:
         self._n_step, self._gamma = count("n_step", n_step), float(gamma)
         self._frame_stack = 1 if frame_stack is None else _depths(frame_stack)
         self._draws = Draws(int(np.random.default_rng(seed).integers(2**63)))
-        self._store: _Store | None = None  # the first rollout gives it its shapes
+        self._store: Store | None = None  # the first rollout gives it its shapes
 
     @property
     def capacity(self) -> int:
@@ -72,7 +60,7 @@ class Replay:
         return self._gamma
 
     def __len__(self) -> int:
-        return 0 if self._store is None else len(self._store.ring)
+        return 0 if self._store is None else self._store.size
 
     def __repr__(self) -> str:
         return f"<Replay of {len(self)} transitions, with room for {self.capacity}>"
@@ -88,14 +76,15 @@ class Replay:
             if not isinstance(each, Rollout):
                 raise _not_a_rollout(each)
             if len(each):
-                store = self._store or self._new_store(
-                    {"obs": each.obs, "action": each.action}, np.shape(each.reward)[1:]
-                )
+                store = self._store or Store.like(each, self._capacity, self._frame_stack)
                 store.add(each)
                 self._store = store
 
-    def sample(self, n: int) -> Sample:
-        """`n` transitions, drawn uniformly and with replacement. Their arrays are the caller's."""
+    def sample(self, n: int) -> Sample | Any:
+        """`n` transitions, drawn uniformly and with replacement. Their arrays are the caller's.
+
+        If the rollouts have a global state, `global_state` and `next_global_state` follow the rest.
+        """
         if self._store is None:
             raise UsageError("the Replay is empty: add() a rollout before sample()")
         return self._store.sample(count("n", n, least=0), self._draws, self._n_step, self._gamma)
@@ -134,62 +123,10 @@ class Replay:
         Replay.__init__(self, **state["settings"])
         self._draws.state = state["draws"]
         if stored := state["store"]:
-            self._store = self._new_store(stored["examples"], stored["reward_shape"])
-            self._store.restore(stored)
+            self._store = Store.restored(stored, self._capacity, self._frame_stack)
 
     def __copy__(self) -> "Replay":
         return copy.deepcopy(self)  # two buffers cannot share their frames
-
-    def _new_store(self, examples: dict[str, Tree], reward_shape: tuple[int, ...]) -> "_Store":
-        return _Store(self._capacity, self._frame_stack, reward_shape, **examples)
-
-
-class _Store:
-    def __init__(
-        self,
-        capacity: int,
-        frame_stack: FrameStack,
-        reward_shape: tuple[int, ...],
-        obs: Tree,
-        action: Tree,
-    ) -> None:
-        self.obs = Field("obs", obs, capacity, frame_stack)
-        self.action = Field("action", action, capacity, None)
-        self.ring = Ring(capacity, reward_shape)
-        self.columns = self.obs.columns + self.action.columns
-
-    def add(self, data: Rollout) -> None:
-        rows = len(data)
-        leaves = self.obs.accept(rows, data.obs, *_successors(data))
-        self.ring.add(data, leaves + self.action.accept(rows, data.action))
-
-    def sample(self, n: int, draws: Draws, n_step: int, gamma: float) -> Sample:
-        reward, discount, pairs = self.ring.sample(n, draws, n_step, gamma, self.columns)
-        firsts, lasts = map(iter, zip(*pairs, strict=True))
-        obs, action = self.obs.nested(firsts), self.action.nested(firsts)
-        return Sample(obs, action, reward, self.obs.nested(lasts), discount)
-
-    def state(self) -> dict[str, Any]:
-        return {
-            "examples": {field.name: field.empty for field in (self.obs, self.action)},
-            "reward_shape": self.ring.reward_shape,
-            "ring": self.ring.state(),
-            "columns": tuple(column.state(len(self.ring)) for column in self.columns),
-        }
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.ring.restore(state["ring"])
-        for column, stored in zip(self.columns, state["columns"], strict=True):
-            column.restore(len(self.ring), stored)
-
-
-def _successors(data: Rollout) -> tuple[Tree, Tree, np.ndarray]:
-    """`next_obs` as columns accept it, without building it."""
-    if "next_obs" in vars(data):  # it may have been edited
-        next_obs = tree.map_arrays(as_array, data.next_obs)
-        return next_obs, next_obs, np.arange(len(data))
-    successors = data.successors
-    return successors.obs, data.tails.obs, successor_places(successors.place, successors.tail)
 
 
 def _several(data: Any) -> Iterable[Any]:

@@ -90,7 +90,7 @@ def _parts(value: Tree) -> Any:
         return f"{len(value)} parts"
     if isinstance(value, dict | Mapping):
         return set(value.keys())
-    return None if value is None else "one array"
+    return "no value" if value is None else "one array"
 
 
 def _as_leaf(name: str, value: Any) -> Any:

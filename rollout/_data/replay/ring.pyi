@@ -1,3 +1,4 @@
+from collections.abc import Iterator
 from typing import Any, final
 
 import numpy as np
@@ -21,7 +22,7 @@ class Ring:
         n_step: int,
         gamma: float,
         columns: list[Column],
-    ) -> tuple[np.ndarray, np.ndarray, list[tuple[Any, Any]]]: ...
+    ) -> tuple[np.ndarray, np.ndarray, Iterator[Any], Iterator[Any]]: ...
 
 @final
 class Draws:

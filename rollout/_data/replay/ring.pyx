@@ -246,7 +246,7 @@ cdef class Ring:
         double gamma,
         list columns not None,
     ):
-        """Rewards, discounts, and each column's values at the first step and after the last."""
+        """Rewards, discounts, and iterators over the columns' first values and last successors."""
         cdef int64_t size = len(self), oldest = self.count - size, slot, link
         if not size:
             raise ValueError("expected rows to sample, found none")
@@ -271,7 +271,8 @@ cdef class Ring:
             integers(stops)[index] = slot
             (<double*>cnp.PyArray_DATA(discount))[index] = 0 if link == TERMINATED else factor
         pairs = [(<Column?>each).take(integers(starts), integers(stops), count) for each in columns]
-        return reward, discount, pairs
+        lasts = [last for _, last in pairs if last is not None]
+        return reward, discount, iter([first for first, _ in pairs]), iter(lasts)
 
 
 @cython.final
