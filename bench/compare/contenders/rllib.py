@@ -10,7 +10,8 @@ from typing import Any
 
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModule, RLModuleSpec
+from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.wrappers.pettingzoo_env import PettingZooEnv
 from ray.tune.registry import register_env
@@ -19,7 +20,7 @@ from bench.compare.contenders import Counts
 from bench.compare.spec import CPUS, Workload
 
 
-class Player(RLModule):
+class Player(TorchRLModule):
     def setup(self) -> None:
         self.choose = self.model_config["workload"].make_policy()
 
