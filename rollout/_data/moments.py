@@ -1,6 +1,5 @@
 """A running mean and variance, and scaling by them: the arithmetic of all normalisers."""
 
-import math
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -8,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollout._codec.fit import cast
+from rollout._data.running import add_rows
 from rollout.errors import Misfit
 
-_BLOCK = 2**15  # values that are widened at a time, so that they stay in the cache
+_COMPILED = frozenset(map(np.dtype, (np.uint8, np.float32, np.float64)))
 
 
 class Moments(NamedTuple):
@@ -38,24 +38,16 @@ class Moments(NamedTuple):
         return dict(zip(names(prefix), self, strict=True))
 
     def including(self, values: np.ndarray, path: str) -> "Moments":
-        """With these rows too, by the pairwise rule of Chan, Golub and LeVeque."""
-        rows, mean, var = int(self.rows), self.mean.ravel(), self.var.ravel()
-        flat = values.reshape(len(values), mean.size)
-        block = max(16, _BLOCK // max(mean.size, 1))
-        with np.errstate(invalid="ignore", over="ignore"):
-            for start in range(0, len(flat), block):
-                part = flat[start : start + block].astype(np.float64)
-                part_mean = np.einsum("ij->j", part) / len(part)
-                part -= part_mean
-                rows += len(part)
-                shift, share = part_mean - mean, len(part) / rows
-                mean = mean + shift * share
-                var = (var + shift * shift * share) * (1 - share)
-                var += np.einsum("ij,ij->j", part, part) / rows
+        """With these rows too."""
+        dtype = values.dtype if values.dtype in _COMPILED else np.float64
+        table = np.ascontiguousarray(values, dtype).reshape(len(values), self.mean.size)
+        mean, var = add_rows(table, int(self.rows), self.mean.ravel(), self.var.ravel())
         if not np.isfinite(var).all():
-            raise not_finite(values, path)
+            raise _not_finite(values, path)
         shape = self.mean.shape
-        return Moments(np.array(rows, np.int64), mean.reshape(shape), var.reshape(shape))
+        return Moments(
+            np.array(int(self.rows) + len(values)), mean.reshape(shape), var.reshape(shape)
+        )
 
 
 def names(prefix: str) -> tuple[str, str, str]:
@@ -63,7 +55,7 @@ def names(prefix: str) -> tuple[str, str, str]:
     return prefix + "count", prefix + "mean", prefix + "var"
 
 
-def not_finite(values: np.ndarray, path: str) -> Misfit:
+def _not_finite(values: np.ndarray, path: str) -> Misfit:
     worst = np.unravel_index(np.abs(values).argmax(), values.shape)  # a NaN counts as greatest
     problem = f"expected finite numbers of finite variance, found {values[worst]}"
     return Misfit(problem).within(f"{path}{[int(at) for at in worst]}")
@@ -82,7 +74,7 @@ def scaled(values: Any, std: Any, clip: float | None) -> Any:
 def positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"expected {name} to be a number, found {value!r}")
-    if not 0 < float(value) <= math.inf:
+    if not float(value) > 0:
         raise ValueError(f"expected {name} to be above 0, found {value}")
     return float(value)
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from rollout._codec import fit
 from rollout._data.links import accumulate
-from rollout._data.moments import Moments, deviation, float_type, not_finite, positive, scaled
+from rollout._data.moments import Moments, deviation, float_type, positive, scaled
+from rollout._data.running import continue_lives, keep_lives, life_table
 from rollout._data.transitions import Rollout
 from rollout.errors import Misfit, UsageError
 
@@ -37,7 +38,7 @@ class RewardScaler:
         self._moments = Moments.initial(())
         # (life, next step, return) by (origin, env, agent), oldest first. A life that is cut
         # between calls shows no end, but the next one in its slot replaces it.
-        self._open: dict[tuple[int, ...], tuple[int, int, Any]] = {}
+        self._open: dict[tuple[int, ...], tuple[int, int, list[float]]] = {}
 
     def __call__(self, rewards: Any) -> np.ndarray:
         """The scaled rewards of a rollout, or of an array. The statistics do not change.
@@ -69,38 +70,16 @@ class RewardScaler:
         moments = self._moments if self._moments.rows else Moments.initial(rewards.shape[1:])
         if rewards.shape != (expected := (len(data), *moments.mean.shape)):
             raise Misfit(f"expected shape {expected}, found {rewards.shape}").within("reward")
-        if not np.isfinite(rewards).all():
-            raise not_finite(rewards, "reward")
-        previous = np.full(len(data) + 1, -1)
-        previous[data.next_row] = np.arange(len(data))  # -1 writes to the spare entry
-        previous, origin = previous[:-1], data.origin
-
-        def lives(mask: np.ndarray) -> Any:
-            rows = mask.nonzero()[0]
-            slots = origin[rows].tolist(), data.env_id[rows].tolist(), data.agent[rows].tolist()
-            ids = zip(*slots, strict=True), data.life[rows].tolist(), data.step[rows].tolist()
-            return rows, zip(*ids, strict=True)
-
-        returns = np.array(rewards, np.float64, order="C")
-        rows, heads = lives((previous < 0) & (data.step > 0))
-        continued = {}
-        for row, (slot, life, step) in zip(rows.tolist(), heads, strict=True):
-            if (kept := self._open.get(slot)) and kept[:2] == (life, step):
-                continued[slot] = row, kept[2]
-        if continued:
-            places, carried = zip(*continued.values(), strict=True)
-            returns[list(places)] += self.gamma * np.array(carried)
-        decays = np.full(len(data), self.gamma, np.float64)
-        accumulate(returns.reshape(len(data), -1), previous, decays)
-        self._moments = moments.including(returns, "the discounted return")
+        table, returns = life_table(data), np.array(rewards, np.float64, order="C")
+        by_row = returns.reshape(len(data), -1)
+        previous, continued = continue_lives(table, by_row, self._open, self.gamma)
+        accumulate(by_row, previous, np.full(len(data), self.gamma, np.float64))
+        self._moments = moments.including(returns, "reward")
 
         for slot in continued:
-            del self._open[slot]
-        rows, tails = lives((data.next_row < 0) & ~np.logical_or(data.terminated, data.truncated))
-        for (slot, life, step), total in zip(tails, returns[rows].tolist(), strict=True):
             self._open.pop(slot, None)
-            self._open[slot] = life, step + 1, total
-        excess = len(self._open) - len(rows) - _MOST_ABSENT_LIVES
+        present = keep_lives(table, by_row, self._open)
+        excess = len(self._open) - present - _MOST_ABSENT_LIVES
         for slot in list(islice(self._open, max(excess, 0))):
             del self._open[slot]
 
@@ -119,6 +98,6 @@ class RewardScaler:
         array, shape = fit.as_array(rewards), self._moments.mean.shape
         if array.dtype.kind not in "biuf":
             raise Misfit(f"expected numbers, found {fit.describe(rewards)}").within("reward")
-        if array.size and array.shape[max(array.ndim - len(shape), 0) :] != shape:
+        if shape and array.size and array.shape[-len(shape) :] != shape:
             raise Misfit(f"expected rows of shape {shape}, found {array.shape}").within("reward")
         return array

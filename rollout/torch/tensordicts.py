@@ -37,23 +37,23 @@ def to_tensordict(
     if not isinstance(data, Rollout):
         hint = ": convert the rollout of each role" if isinstance(data, Mapping) else ""
         raise TypeError(f"expected a Rollout, found {describe(data)}{hint}")
-    rows = np.lexsort((data.step, data.successors.tail))
+    rows = np.lexsort((_narrow(data.step), _narrow(data.successors.tail)))
     done = data.next_row[rows] != np.append(rows[1:], len(rows))
     terminated = np.asarray(data.terminated[rows], bool)
     truncated = np.logical_or(data.truncated[rows], done & ~terminated)
     done |= terminated | truncated
     edited = "next_obs" in vars(data)  # if not, it is not built and kept
-    next_obs = tree.select(data.next_obs, rows) if edited else data._env_next_obs(rows)
-    obs, next_obs = _dense([tree.select(data.obs, rows), next_obs], max_items)
+    next_obs = _select(data.next_obs, rows) if edited else data._env_next_obs(rows)
+    obs, next_obs = _dense([_select(data.obs, rows), next_obs], max_items)
     if not isinstance(data.obs, Mapping):  # as in TorchRL's envs, a dict's keys are at the top
         obs, next_obs = {"observation": obs}, {"observation": next_obs}
 
     def column(values: Tree) -> Tree:
-        return _dense([tree.select(values, rows)], max_items)[0]
+        return _dense([_select(values, rows)], max_items)[0]
 
     def markers(ends: np.ndarray, is_init: np.ndarray, steps: np.ndarray) -> dict[str, Any]:
         names = "done", "terminated", "truncated", "is_init", "step_count"
-        columns = *ends, is_init, steps.astype(np.int64)
+        columns = *ends, is_init, steps.astype(np.int64, copy=False)
         return {name: each[:, None] for name, each in zip(names, columns, strict=True)}
 
     def converted(value: Tree) -> Any:
@@ -62,7 +62,7 @@ def to_tensordict(
             return TensorDict(parts, [len(rows)])
         if isinstance(value, np.ndarray) and value.dtype.kind not in "biufc":
             return NonTensorStack(*value)
-        return to_tensors(value, dtype=dtype)
+        return to_tensors(value, dtype=dtype) if dtype else torch.as_tensor(value)
 
     reward, step, never = data.reward[rows], data.step[rows], np.zeros((4, len(rows)), bool)
     if dtype is None and not reward.dtype.hasobject:
@@ -77,11 +77,23 @@ def to_tensordict(
     ids["traj_ids"] = (data.life ^ data.origin)[rows] & (2**63 - 1)  # pools may share life ids
     before = _merged(
         obs,
-        markers(never[:3], np.roll(done, 1), step),
+        markers(never[:3], np.append(done[-1:], done[:-1]), step),
         {"action": column(data.action), "collector": ids, "next": after},
         column(data.extras),
     )
     return converted(before)
+
+
+def _narrow(numbers: np.ndarray) -> np.ndarray:
+    """NumPy sorts those of up to 16 bits in linear time."""
+    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
+
+
+def _select(values: Tree, rows: np.ndarray) -> Tree:
+    """`take` is several times as quick as indexing where rows are short."""
+    if isinstance(values, np.ndarray) and not values.dtype.hasobject:
+        return values.take(rows, 0)
+    return tree.select(values, rows)
 
 
 def _merged(*groups: dict[Any, Any]) -> dict[Any, Any]:

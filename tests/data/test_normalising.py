@@ -33,17 +33,22 @@ def collect(env, steps, policy=zeros, **options):
 @pytest.mark.parametrize("seed", range(12))
 def test_any_split_into_batches_gives_the_statistics_of_all_rows(seed):
     rng = np.random.default_rng(seed)
-    shape, dtype = [(), (1,), (5,), (40, 90)][seed % 4], [np.float32, float, np.uint8][seed % 3]
-    rows = rng.normal(50, 9, (200, *shape)).astype(dtype)
+    shape, dtype = (
+        [(), (1,), (5,), (4, 9)][seed % 4],
+        [np.float32, float, np.uint8, int, np.float16][seed % 5],
+    )
+    rows = rng.normal(50, 9, (600, *shape)).astype(dtype, order="CF"[seed // 6])
     normalizer = Normalizer(box(*shape, dtype=dtype))
-    for part in np.split(rows, np.sort(rng.integers(0, 201, 30))):  # some are empty
+    for part in np.split(
+        rows, np.sort([0, *rng.integers(0, 601, 2 + seed % 2 * 30)])
+    ):  # some are empty
         normalizer.update(part)
     before = normalizer.state_dict()
     found = normalizer(rows)
     assert found.dtype == (np.float64 if dtype is float else np.float32)
     np.testing.assert_allclose(found, standard(rows, rows), atol=1e-5)
     assert (normalizer(rows[7]) == found[7]).all()
-    assert (normalizer(rows.reshape(20, 10, *shape))[1, 2] == found[12]).all()
+    assert (normalizer(rows.reshape(60, 10, *shape))[1, 2] == found[12]).all()
     assert normalizer(rows[:0]).shape == (0, *shape)
     assert normalizer.state_dict() == before
 

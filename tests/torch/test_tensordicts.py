@@ -13,8 +13,7 @@ from torchrl.objectives.value import GAE
 
 import rollout
 from rollout import Act, Misfit
-from rollout.torch import Policy, to_tensors
-from rollout.torch.tensordicts import to_tensordict
+from rollout.torch import Policy, to_tensordict, to_tensors
 from tests.data.test_normalising import collect, nested_rollout
 from tests.support.agents import Churn
 from tests.support.envs import Counter, zeros
