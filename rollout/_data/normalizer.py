@@ -183,9 +183,9 @@ def _plan(space: Any, keys: tuple[Any, ...], skipped: dict[Any, bool], leaves: l
 
 
 def _is_mask(box: spaces.Box, keys: tuple[Any, ...]) -> bool:
-    if box.dtype.kind == "f":  # type: ignore[union-attr]
-        return any(str(key).lower().endswith(("mask", "masks")) for key in keys)
-    return bool((box.low >= 0).all() and (box.high <= 1).all())
+    if any(str(key).lower().endswith(("mask", "masks")) for key in keys):
+        return True
+    return np.dtype(box.dtype).kind != "f" and bool((box.low >= 0).all() and (box.high <= 1).all())
 
 
 def _is_index(item: Any) -> bool:
