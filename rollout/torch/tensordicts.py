@@ -16,6 +16,8 @@ from rollout.torch.tensors import to_tensors
 if TYPE_CHECKING:
     from tensordict import TensorDict
 
+_FLAGS = "done", "terminated", "truncated"
+
 
 def to_tensordict(
     data: Rollout, dtype: torch.dtype | None = None, *, max_items: int | None = None
@@ -42,17 +44,24 @@ def to_tensordict(
     terminated = np.asarray(data.terminated[rows], bool)
     truncated = np.logical_or(data.truncated[rows], done & ~terminated)
     done |= terminated | truncated
-    edited = "next_obs" in vars(data)  # if not, it is not built and kept
-    next_obs = _select(data.next_obs, rows) if edited else data._env_next_obs(rows)
-    obs, next_obs = _dense([_select(data.obs, rows), next_obs], max_items)
+
+    def stored(name: str) -> Tree:
+        """A column that is built on demand is not built and kept for this."""
+        return (
+            _select(vars(data)[name], rows) if name in vars(data) else data._env_column(name, rows)
+        )
+
+    def column(name: str) -> Tree:
+        return _dense([stored(name)], max_items)[0]
+
+    obs, next_obs = _dense([stored("obs"), stored("next_obs")], max_items)
     if not isinstance(data.obs, Mapping):  # as in TorchRL's envs, a dict's keys are at the top
         obs, next_obs = {"observation": obs}, {"observation": next_obs}
-
-    def column(values: Tree) -> Tree:
-        return _dense([_select(values, rows)], max_items)[0]
+    states = _dense([stored("global_state"), stored("next_global_state")], max_items)
+    state, next_state = ({} if each is None else {"global_state": each} for each in states)
 
     def markers(ends: np.ndarray, is_init: np.ndarray, steps: np.ndarray) -> dict[str, Any]:
-        names = "done", "terminated", "truncated", "is_init", "step_count"
+        names = *_FLAGS, "is_init", "step_count"
         columns = *ends, is_init, steps.astype(np.int64, copy=False)
         return {name: each[:, None] for name, each in zip(names, columns, strict=True)}
 
@@ -69,17 +78,22 @@ def to_tensordict(
         reward = reward.astype(np.float32)
     after = _merged(
         next_obs,
+        next_state,
         markers(np.stack([done, terminated, truncated]), never[3], step + 1),
         {"reward": reward[:, None] if reward.ndim == 1 else reward},
-        column(data.infos),
+        column("infos"),
     )
+    if reward.ndim > 1:  # TorchRL's estimators want a flag for each component
+        for name in _FLAGS:
+            after[name] = after[name].repeat(reward.shape[1], 1)
     ids = {"env_id": data.env_id[rows], "agent": data.agent[rows], "row": rows}
     ids["traj_ids"] = (data.life ^ data.origin)[rows] & (2**63 - 1)  # pools may share life ids
     before = _merged(
         obs,
+        state,
         markers(never[:3], np.append(done[-1:], done[:-1]), step),
-        {"action": column(data.action), "collector": ids, "next": after},
-        column(data.extras),
+        {"action": column("action"), "collector": ids, "next": after},
+        column("extras"),
     )
     return converted(before)
 

@@ -41,17 +41,19 @@ def churned(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_torchrls_gae_gives_our_advantages(seed):
-    data, critic = churned(seed), nn.Linear(3, 1)
+    data, critic = churned(seed), nn.Linear(3, 1 + seed // 2)
+    if seed > 1:
+        data.reward = data.reward[:, None] ** [1, 2]
     if seed % 2:
         data = data[np.random.default_rng(seed).permutation(len(data))[: len(data) * 3 // 4]]
     values = map(critic, to_tensors((data.obs, data.bootstrap.obs), dtype=torch.float32))
     expected, _ = rollout.gae(data, *values, 0.9, 0.8)
     td = to_tensordict(data, torch.float32)
     network = TensorDictModule(critic, ["observation"], ["state_value"])
-    GAE(gamma=0.9, lmbda=0.8, value_network=network, vectorized=seed < 2)(td)
+    GAE(gamma=0.9, lmbda=0.8, value_network=network, vectorized=seed in (0, 3))(td)
     rows = td["collector", "row"].numpy()
     assert sorted(rows) == list(range(len(data)))
-    np.testing.assert_allclose(td["advantage"][:, 0], expected[rows], atol=1e-3)
+    np.testing.assert_allclose(td["advantage"].squeeze(1), expected[rows], atol=1e-3)
     assert (td["is_init"][:, 0].numpy() == ~np.isin(rows, data.next_row)).all()
     lives = set(zip(data.origin, data.life, strict=True))
     assert len(td["collector", "traj_ids"].unique()) == len(lives)
@@ -124,6 +126,19 @@ def test_nested_ragged_and_text_columns():
     assert to_tensordict(data[:0]).shape == (0,)
     with pytest.raises(Misfit, match="max_items=1"):
         to_tensordict(data, max_items=1)
+
+
+def test_global_states_go_with_their_rows_and_through_map_obs():
+    class Watched(Churn):
+        state_space = Churn.box
+
+        def state(self):
+            return np.full(3, float(self.clock))
+
+    data = collect(Watched, 6, global_state=True).map_obs(np.negative)
+    td = to_tensordict(data)
+    for entry in (td, td["next"]):
+        assert torch.equal(entry["global_state"][:, 0], -entry["observation"][:, 0])
 
 
 def test_infos_vector_rewards_edits_and_misuse():
