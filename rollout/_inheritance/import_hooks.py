@@ -26,7 +26,8 @@ class _Finder:
         if name not in _hooks:
             return None
         for finder in sys.meta_path:
-            if finder is not _Finder and (spec := finder.find_spec(name, path, target)):
+            find = getattr(finder, "find_spec", None)  # that of an old `six` has none
+            if find and finder is not _Finder and (spec := find(name, path, target)):
                 spec.loader = spec.loader and _Loader(spec.loader)  # type: ignore[assignment]
                 return spec
         return None

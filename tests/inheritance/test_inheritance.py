@@ -4,8 +4,10 @@ import json
 import logging
 import multiprocessing
 import os
+import sys
 import textwrap
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -13,6 +15,7 @@ import pytest
 from gymnasium.envs.classic_control import acrobot
 
 import rollout
+from rollout._os.cpus import usable_cpus
 from tests.support.faults import Fault, Tracer, boom
 from tests.support.helpers import descendants, failure, output_of, pids, run, script
 
@@ -286,6 +289,18 @@ def test_torch_is_seeded_in_workers_that_use_it():
     """
     other, first, *together = output_of(source).split()
     assert first != other and together == [first, other]
+
+
+def test_an_absent_simulator_is_still_an_import_error_beside_a_finder_of_the_old_kind():
+    def look(env):
+        sys.meta_path.append(SimpleNamespace(find_module=lambda *_: None))
+        try:
+            import pyswmm  # noqa: F401
+        except ImportError as error:
+            return error.name
+
+    with rollout.Pool(Tracer, 2 * usable_cpus()) as pool:
+        assert pool.apply(look, 0) == ["pyswmm"]
 
 
 def test_workers_do_not_take_themselves_for_the_callers_mpi_rank(monkeypatch):
