@@ -12,22 +12,13 @@ from gymnasium.envs.classic_control import CartPoleEnv
 import rollout
 from rollout._os.cpus import usable_cpus
 from rollout.adapters.gymnasium import VectorEnv
+from tests.support.envs import Mine
 from tests.support.faults import Tracer
-from tests.support.helpers import output_of
+from tests.support.helpers import output_of, sb3_envs
 
 pytestmark = pytest.mark.usefixtures("start_method")
 ENVS = 3 * usable_cpus()
 cartpole = partial(gym.make, "CartPole-v1")
-
-
-def sb3_envs(*arguments):
-    from rollout.adapters.sb3 import VecEnv  # not above, or spawned workers would import torch
-
-    return VecEnv(*arguments)
-
-
-class Mine(gym.Wrapper):
-    pass
 
 
 def processes(envs):

@@ -13,8 +13,8 @@ import rollout
 from rollout._codec.spaces import layout_of
 from rollout._tree import take
 from rollout.adapters.gymnasium import VectorEnv
-from rollout.adapters.sb3 import VecEnv
 from rollout.drivers.protocols import from_gym
+from tests.support.helpers import sb3_envs
 
 
 class Game:
@@ -156,7 +156,7 @@ def test_the_gymnasium_drop_in_runs_it(make):
 
 @every_kind
 def test_the_sb3_drop_in_runs_it(make):
-    with closing(VecEnv([make] * 2, num_workers=0)) as envs:
+    with closing(sb3_envs([make] * 2, num_workers=0)) as envs:
         assert envs.action_space == Game.action_space
         envs.seed(4)
         observations = envs.reset()
@@ -182,7 +182,7 @@ def test_the_gymnasium_drop_in_reaches_through_gym_wrappers():
 
 
 def test_the_sb3_drop_in_reaches_through_gym_wrappers():
-    with closing(VecEnv([KINDS["wrapped V21"]] * 2)) as envs:
+    with closing(sb3_envs([KINDS["wrapped V21"]] * 2)) as envs:
         envs.env_method("seed", 7)
         assert envs.reset().tolist() == [direct(7, 1)[0][0]] * 2
         assert envs.get_attr("action_space", 0) == [Game.action_space]
@@ -205,7 +205,7 @@ def test_options_that_an_env_cannot_take_are_an_error(make):
 
 
 def test_a_reward_that_float32_cannot_hold_is_an_error_for_sb3():
-    with closing(VecEnv([V26], num_workers=0)) as envs:
+    with closing(sb3_envs([V26], num_workers=0)) as envs:
         envs.reset()
         envs.set_attr("bonus", 1e39)
         with pytest.raises(ValueError, match="reward: expected a number that float32 can hold"):

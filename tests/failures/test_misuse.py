@@ -11,7 +11,7 @@ import pytest
 import rollout
 from rollout import UsageError
 from tests.support import faults
-from tests.support.faults import Fault, Tracer, wait_for
+from tests.support.faults import Fault, Tracer, other_space, wait_for
 from tests.support.helpers import Audit, check_rows, failure, policy, run
 
 pytestmark = pytest.mark.usefixtures("start_method")
@@ -143,12 +143,6 @@ def test_the_error_of_a_call_that_nobody_waits_for_is_raised_once():
         run(pool)
         messages = {str(failure(rollout.EnvError, kept.result)) for _ in range(2)}
         assert len(messages) == 1 and "no key" in messages.pop()
-
-
-def other_space(**spaces):
-    env = Tracer()
-    vars(env).update(spaces)
-    return env
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])

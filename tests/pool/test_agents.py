@@ -5,13 +5,22 @@ from random import Random
 
 import numpy as np
 import pytest
-from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollout
 from tests.support import agents
-from tests.support.agents import Churn, Lineup, Relay, by_digest, naming, plain, rows_of
+from tests.support.agents import (
+    Churn,
+    Lineup,
+    Relay,
+    Swelling,
+    Visitors,
+    by_digest,
+    naming,
+    plain,
+    rows_of,
+)
 
 PROTOCOLS = {
     "pettingzoo": (Churn, agents.play_pettingzoo, by_digest(5)),
@@ -38,30 +47,6 @@ def test_roles_that_come_and_go_lose_no_row(through, workers):
         Churn, 7, num_workers=workers, seed=seeds, roles=lambda _, name: type(name).__name__
     ) as pool:
         assert through(pool, act, 60) == expected
-
-
-class Visitors:
-    """A dies at t=3 with reward -1 and returns at t=6. B joins at t=2. C is always there."""
-
-    possible_agents = ("A", "B", "C")
-    observation_spaces = dict.fromkeys("ABC", spaces.Box(0, 99, (2,), np.int64))
-    action_spaces = dict.fromkeys("ABC", spaces.Discrete(2))
-
-    def reset(self, seed=None, options=None):
-        self.t, self.agents, self.asked = 0, ["A", "C"], []
-        return self.look(), {}
-
-    def step(self, actions):
-        self.asked.append("".join(sorted(actions)))
-        self.t += 1
-        self.agents = [a for a in "ABC" if {"A": not 3 <= self.t < 6, "B": self.t >= 2}.get(a, 1)]
-        # Like many real envs, it goes on reporting those who are not there.
-        absent = {agent: agent not in self.agents for agent in "ABC"}
-        rewards = {agent: -1 if absent[agent] else 1 for agent in "ABC"}
-        return self.look(), rewards, absent, dict.fromkeys("ABC", False), {}
-
-    def look(self):
-        return {agent: np.array([ord(agent), self.t]) for agent in "ABC"}
 
 
 @pytest.mark.usefixtures("start_method")
@@ -94,28 +79,6 @@ def test_the_dead_are_only_in_outcomes_and_the_new_only_in_the_batch():
     assert (died.agent_ids, plain(died.agent)) == (["C", "B"], [1, 2])
     assert died.outcomes.agent_ids == ["A", "C", "B"]
     assert not died.outcomes.episode_over.any()
-
-
-class Swelling:
-    """One-step episodes with these agent counts and observation lengths."""
-
-    def __init__(self, counts, lengths):
-        self.plan = zip(counts, lengths, strict=True)
-
-    def observation_space(self, agent):
-        return "real", -1
-
-    def action_space(self, agent):
-        return "discrete", 100_000
-
-    def reset(self):
-        count, length = next(self.plan, (1, 1))
-        self.obs = {f"agent-{i}": np.full(length, i, np.float32) for i in range(count)}
-        return self.obs
-
-    def step(self, actions):
-        rewards = {agent: action[0] for agent, action in actions.items()}
-        return self.obs, rewards, dict.fromkeys(actions, True), dict.fromkeys(actions, False)
 
 
 @pytest.mark.usefixtures("start_method")

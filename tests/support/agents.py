@@ -295,3 +295,49 @@ class Lineup:
 def crash_at_next_step(env):
     """For `Pool.apply`: the worker gets SIGKILL in this env's next step."""
     env.look = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Visitors:
+    """A dies at t=3 with reward -1 and returns at t=6. B joins at t=2. C is always there."""
+
+    possible_agents = ("A", "B", "C")
+    observation_spaces = dict.fromkeys("ABC", spaces.Box(0, 99, (2,), np.int64))
+    action_spaces = dict.fromkeys("ABC", spaces.Discrete(2))
+
+    def reset(self, seed=None, options=None):
+        self.t, self.agents, self.asked = 0, ["A", "C"], []
+        return self.look(), {}
+
+    def step(self, actions):
+        self.asked.append("".join(sorted(actions)))
+        self.t += 1
+        self.agents = [a for a in "ABC" if {"A": not 3 <= self.t < 6, "B": self.t >= 2}.get(a, 1)]
+        # Like many real envs, it goes on reporting those who are not there.
+        absent = {agent: agent not in self.agents for agent in "ABC"}
+        rewards = {agent: -1 if absent[agent] else 1 for agent in "ABC"}
+        return self.look(), rewards, absent, dict.fromkeys("ABC", False), {}
+
+    def look(self):
+        return {agent: np.array([ord(agent), self.t]) for agent in "ABC"}
+
+
+class Swelling:
+    """One-step episodes with these agent counts and observation lengths."""
+
+    def __init__(self, counts, lengths):
+        self.plan = zip(counts, lengths, strict=True)
+
+    def observation_space(self, agent):
+        return "real", -1
+
+    def action_space(self, agent):
+        return "discrete", 100_000
+
+    def reset(self):
+        count, length = next(self.plan, (1, 1))
+        self.obs = {f"agent-{i}": np.full(length, i, np.float32) for i in range(count)}
+        return self.obs
+
+    def step(self, actions):
+        rewards = {agent: action[0] for agent, action in actions.items()}
+        return self.obs, rewards, dict.fromkeys(actions, True), dict.fromkeys(actions, False)

@@ -92,3 +92,7 @@ class Noisy(gym.Env):
 def atari():
     frames = gym.wrappers.AtariPreprocessing(gym.make("ale_py:ALE/Breakout-v5", frameskip=1))
     return gym.wrappers.TimeLimit(gym.wrappers.FrameStackObservation(frames, 4), 17)
+
+
+class Mine(gym.Wrapper):
+    """A wrapper of the user's own."""

@@ -167,3 +167,9 @@ class Course(Tracer):
 
     def advance(self, by=1):
         self.bonus = 3 * self.bonus + self.level + by  # so that the order shows
+
+
+def other_space(**spaces):
+    env = Tracer()
+    vars(env).update(spaces)
+    return env

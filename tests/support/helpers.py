@@ -24,6 +24,12 @@ def two_workers(fault, kind=Tracer, **options):
     return rollout.Pool(envs, **{"num_workers": 2, "seed": 0} | options)
 
 
+def sb3_envs(*arguments, **options):
+    from rollout.adapters.sb3 import VecEnv  # not at the top, or spawned workers would import torch
+
+    return VecEnv(*arguments, **options)
+
+
 def failure(kind, call, *args, match=None, **kwargs):
     """The error, of that kind, that the call raises."""
     import pytest  # not at the top, since workers and scripts import this file
