@@ -8,83 +8,16 @@ from typing import Any
 
 from rollout._os.process import Process
 from rollout._os.signals import KILL_SIGNAL, LEAVE_SIGNAL, exit_in_words
-from rollout._pool.launcher import Launcher
 from rollout._pool.settings import Settings
-from rollout._protocol.messages import Close, EnvPlan, Failed, Plan
+from rollout._pool.shard import Shard
+from rollout._protocol.messages import Close, Failed
 from rollout._protocol.record import write_message
 from rollout._scheduler.state import EnvState, WorkerLink
 from rollout._shm import Channel, Doorbell
 from rollout._worker.slots import Phase
 from rollout.errors import EnvError, WorkerDied, WorkerFailure
 
-HASTY_SECONDS = 3.0  # for a worker to get out of its call, when the caller does not care to wait
-GROUPS = 2  # a worker steps one while the policy works on the other
-
-
-class Shard:
-    """The envs that one worker serves. It outlasts the worker's restarts."""
-
-    def __init__(
-        self, launcher: Launcher, factories: list[int], first_env_id: int, may_split: bool
-    ) -> None:
-        self.launcher = launcher
-        self.factories = factories  # their keys
-        self.first_env_id = first_env_id  # but for hosts, whose sizes show only once built
-        self.may_split = may_split  # until it is known whether its envs can share a process
-        self.envs: list[EnvState] = []  # empty until its envs are built
-        self.workers: list[WorkerHandle] = []  # newest last; two while one hands over to the other
-        self.launches = self.restarts = self.earlier_steps = self.earlier_busy_ns = 0
-        self.earlier_cpu_seconds = 0.0
-
-    @property
-    def groups(self) -> int:
-        return 1 if self.launcher.inline else min(GROUPS, len(self.factories))
-
-    def group_of(self, index: int) -> int:
-        return index * self.groups // len(self.factories)
-
-    def env_ids(self, index: int | None = None) -> list[int]:
-        """The ids of one env or host, or of all."""
-        indices = range(len(self.factories)) if index is None else [index]
-        if not self.envs:
-            return [self.first_env_id + i for i in indices]
-        return [env_id for i in indices for env_id in self.envs[i].env_ids]
-
-    def stats(self) -> dict[str, Any]:
-        links = [worker.link for worker in self.workers]
-        usages = [worker.process.usage() for worker in self.workers if not worker.ended]
-        return {
-            "pid": self.workers[-1].process.pid,
-            "env_ids": self.env_ids(),
-            "restarts": self.restarts,
-            "process_steps": self.earlier_steps + sum(link.process_steps for link in links),
-            "busy_seconds": (self.earlier_busy_ns + sum(link.busy_ns for link in links)) / 1e9,
-            "cpu_seconds": self.earlier_cpu_seconds + sum(usage.cpu_seconds for usage in usages),
-            "memory_bytes": sum(usage.resident_bytes for usage in usages),
-        }
-
-    def drop(self, worker: "WorkerHandle") -> None:
-        self.workers.remove(worker)
-        self.earlier_steps += worker.link.process_steps
-        self.earlier_busy_ns += worker.link.busy_ns
-
-    def next_plan(self, settings: Settings) -> Plan:
-        seeds, restarts = settings.seeds, self.launches
-        self.launches += 1
-        envs = [
-            EnvPlan(factory, i, seeds.for_env(i, restarts), seeds.first_life(i, restarts))
-            for i, factory in enumerate(self.factories, self.first_env_id)
-        ]
-        seed = seeds.for_worker(self.first_env_id, restarts)
-        return Plan(
-            envs,
-            seed,
-            autoreset=settings.autoreset,
-            global_state=settings.global_state,
-            launch_delay=settings.launch_delay,
-            close_timeout=settings.close_timeout,
-            may_split=self.may_split and len(envs) > 1,
-        )
+_CALL_GRACE_SECONDS = 3.0  # to get out of a call, when the caller does not care to wait
 
 
 class WorkerHandle:
@@ -155,7 +88,7 @@ class WorkerHandle:
     def leave(self, hastily: bool = False) -> None:
         """Ask the worker to close its envs and end, after the commands that it has."""
         if hastily:
-            self._patience = min(HASTY_SECONDS, self._close_timeout)
+            self._patience = min(_CALL_GRACE_SECONDS, self._close_timeout)
         if self.left_at is None:
             self.left_at = time.monotonic()
             if not self.ended:
