@@ -220,6 +220,8 @@ def check_module(module: nn.Module) -> None:
             advice = "whose attributes cannot be followed; pass the module that it was made from"
             raise CompileError(f"cannot compile {name}, which is TorchScript, {advice}")
     for name, weight in module.named_parameters(prefix="module"):
+        if nn.parameter.is_lazy(weight):
+            raise CompileError(f"cannot compile {name}, which is lazy; run the module once first")
         if not weight.is_cpu:
             advice = "graphs run on the CPU, so leave compile off, or collect with a copy there"
             raise CompileError(f"cannot compile {name}, which is on {weight.device}: {advice}")

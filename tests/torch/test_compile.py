@@ -5,6 +5,7 @@ import itertools
 import math
 import pickle
 import random
+import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -263,9 +264,25 @@ def test_a_cache_may_fill_in_the_first_call():
     assert_close(policy(batch), batch.obs * np.arange(4, dtype=np.float32))
 
 
+def test_what_an_import_in_the_call_does_is_no_part_of_it(tmp_path, monkeypatch):
+    def act(_, x):
+        import imported_late
+
+        return x * imported_late.SCALE
+
+    (tmp_path / "imported_late.py").write_text("import random\nSCALE = random.Random().random()")
+    monkeypatch.syspath_prepend(tmp_path)
+    pair = Pair(Net(act))
+    pair.check_sizes()
+    sys.modules["imported_late"].SCALE = 3
+    pair.check_sizes()
+
+
 def test_modules_that_are_elsewhere_or_scripted_are_refused():
     with pytest.raises(CompileError, match=r"module\.weight, which is on meta"):
         Policy(nn.Linear(2, 2, device="meta"), compile=True)
+    with pytest.raises(CompileError, match="lazy"):
+        Policy(nn.LazyLinear(2), compile=True)
     with pytest.raises(CompileError, match="TorchScript"):
         Policy(torch.jit.script(nn.Linear(2, 2)), compile=True)
 

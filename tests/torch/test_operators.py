@@ -188,6 +188,7 @@ def masked(x):
 SAME_DRAWS = {
     "categorical": lambda x: D.Categorical(logits=x),
     "masked": lambda x: D.Categorical(logits=masked(x)),
+    "all masked": lambda x: D.Categorical(logits=x.masked_fill(x < 1, -1e8)),
     "probabilities": lambda x: D.Categorical(masked(x).softmax(-1)),
     "one-hot": lambda x: D.OneHotCategorical(logits=x.view(-1, 2, 2)),
     "normal": lambda x: D.Independent(D.Normal(x, x.exp()), 1),

@@ -93,8 +93,9 @@ def _tanh(out: Result, x: Value) -> Value:
 @operator("sub")
 def _sub(out: Result, x: Any, y: Any, alpha: float = 1) -> Value:
     if isinstance(y, Value) and y.op == "ReduceLogSumExp" and y.inputs[0] is x and alpha == 1:
+        # As in `Categorical`. Not after a mask of -1e8, whose rounding shows in log-probabilities.
         axes = y.inputs[1]
-        if axes and len(axes.array) == 1 and y.attributes["keepdims"]:  # as in `Categorical`
+        if x.op == "Gemm" and axes and len(axes.array) == 1 and y.attributes["keepdims"]:
             return node("LogSoftmax", x, axis=int(axes.array[0]) % len(x.shape))
     return _sum_of("Sub", out, x, y, alpha)
 

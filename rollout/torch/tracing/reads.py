@@ -2,7 +2,6 @@
 
 import ctypes
 import datetime
-import dis
 import gc
 import logging
 import random
@@ -10,13 +9,12 @@ import sys
 import time
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum
-from functools import lru_cache, partial
+from functools import partial
 from types import (
     BuiltinMethodType,
-    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -31,47 +29,14 @@ from torch import Tensor, nn
 
 from rollout._data.normalizer import Calls
 from rollout.onnx.trees import Path
+from rollout.torch.tracing.code import MODULE_TABLES, Code, is_library, named
 from rollout.torch.tracing.watch import Watch
 
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "rollout", "tensordict", "torch", "torchrl"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, range, Enum)
 _NUMBERS = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
 _PLAIN_TORCH = (torch.dtype, torch.device, torch.Size)
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, np.random.BitGenerator)
-_BY_ANY_NAME = frozenset({"getattr", "vars", "__dict__", "attrgetter"})
-_MODULE_TABLES = frozenset({"_parameters", "_buffers", "_modules"})
-# They do nothing in inference, or change only along with `_forward_hooks`.
-_IDLE = frozenset(
-    {"_backward_hooks", "_backward_pre_hooks"}
-    | {"_forward_hooks_with_kwargs", "_forward_hooks_always_called"}
-)
 _HOOKS = "_global_forward_hooks", "_global_forward_pre_hooks"
-
-
-def is_library(module: Any) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
-
-
-class Code:
-    """The code that has run in a module's calls so far."""
-
-    def __init__(self, ignored: Collection[str]) -> None:
-        self.seen: set[CodeType] = set()
-        self.names = set(_MODULE_TABLES)
-        self.users_names: set[str] = set()
-        self._ignored = _IDLE.union(ignored)
-
-    def add(self, code: CodeType, module: Any) -> None:
-        self.seen.add(code)
-        names = {*code.co_names, *_texts(code.co_consts)}
-        self.names |= names
-        if not is_library(module):
-            self.users_names |= names
-
-    def reads(self, name: Any) -> bool:
-        if name in self._ignored:
-            return False
-        return name in self.names or not _BY_ANY_NAME.isdisjoint(self.users_names)
 
 
 class Reads:
@@ -219,8 +184,8 @@ class Reads:
                 self._attributes((*path, name), cell, ["cell_contents"], may_change=True)
             if not is_library(scope.get("__name__")):
                 self._attributes(path, function, ("__defaults__", "__kwdefaults__"))
-                self._table((scope.get("__name__"),), scope, _named(code, "LOAD_GLOBAL"))
-                for name in _named(code, "IMPORT_NAME"):
+                self._table((scope.get("__name__"),), scope, named(code, "LOAD_GLOBAL"))
+                for name in named(code, "IMPORT_NAME"):
                     self._waiting.append(((name,), sys.modules.get(name)))
                 self._table(path, vars(function), filter(self._code.reads, list(vars(function))))
         return code
@@ -261,25 +226,7 @@ def _entry_id(table: Any, name: str) -> int:
     return id(table.get(name))
 
 
-def _texts(constants: Iterable[Any]) -> Iterable[str]:
-    for each in constants:
-        if isinstance(each, str):
-            yield each
-        elif isinstance(each, tuple | frozenset):
-            yield from _texts(each)
-
-
-@lru_cache(1024)
-def _named(code: CodeType, opname: str) -> list[str]:
-    """Fewer than `co_names`: a script's global `obs` or `step` changes all the time."""
-    names = [step.argval for step in dis.get_instructions(code) if step.opname == opname]
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            names += _named(inner, opname)
-    return list(dict.fromkeys(names))
-
-
 def describe(path: Path) -> str:
     """As the user would write it."""
-    hidden = {*_MODULE_TABLES, "[]", "cell_contents"}
+    hidden = {*MODULE_TABLES, "[]", "cell_contents"}
     return ".".join(str(getattr(key, "__name__", key)) for key in path if key not in hidden)

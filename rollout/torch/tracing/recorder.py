@@ -17,6 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from rollout.onnx.graph import Value, ancestors, constant, fed
 from rollout.torch.errors import CompileError
 from rollout.torch.tracing import layers, operators, sampling  # noqa: F401  # they fill the tables
+from rollout.torch.tracing.code import is_library
 from rollout.torch.tracing.nodes import (
     OPERATORS,
     REWRITES,
@@ -28,7 +29,6 @@ from rollout.torch.tracing.nodes import (
     put,
     shaped,
 )
-from rollout.torch.tracing.reads import is_library
 
 DTYPES = {
     getattr(torch, name): np.dtype(name)

@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,19 +18,12 @@ from rollout.onnx.graph import Graph, Value
 from rollout.onnx.trees import Path, flatten, path_text, replaced
 from rollout.torch.errors import CompileError
 from rollout.torch.policy import Inputs, Policy
+from rollout.torch.tracing.code import Code
 from rollout.torch.tracing.nodes import distinct
-from rollout.torch.tracing.reads import Code, Reads, describe
+from rollout.torch.tracing.reads import Reads, describe
 from rollout.torch.tracing.recorder import Exits, Recorder, place
 
 _ATTEMPTS = 6  # code that is new, caches that fill, and changes by other threads each take one
-_NEW_GENERATOR = {
-    function.__code__
-    for function in (
-        random.Random.seed,
-        random.SystemRandom.getrandbits,
-        random.SystemRandom.random,
-    )
-}
 _SEEDING = frozenset({"manual_seed", "set_rng_state"})
 
 
@@ -191,16 +183,9 @@ class Tracer:
         return Trace(graph, dict(zip(outputs, graph.outputs, strict=False)), result, recorder)
 
     def _run_recorded(self, inputs: Inputs, recorder: Recorder) -> Tree:
-        def note(frame: FrameType, *_: Any) -> None:
-            module = frame.f_globals.get("__name__", "")
-            if frame.f_code not in self._code.seen and not module.startswith(__package__):
-                if frame.f_code in _NEW_GENERATOR:
-                    raise CompileError("a generator that is made in the call; use torch.rand")
-                self._code.add(frame.f_code, module)
-
         tracing = sys.gettrace()
         with Exits() as exits, recorder:
-            sys.settrace(note)
+            sys.settrace(self._code.listener())
             try:
                 result = self._policy._forward(inputs)
             finally:
