@@ -20,7 +20,7 @@ from rollout.onnx.signature import (
     check_actions,
     check_observations,
 )
-from rollout.onnx.trees import Path, flatten, nested, path_text
+from rollout.onnx.trees import Path, filled, flatten, nested, path_text
 
 
 class Policy:
@@ -54,10 +54,9 @@ class Policy:
         } | {name: self._draw(name, noise, rows) for name, noise in signature.noise.items()}
         results = dict(zip(self._outputs, self._session.run(None, feeds), strict=True))
         for name, text in signature.checks.items():
-            if not results[name].all():
+            if 0 in results[name].tobytes():  # quicker than `all`
                 raise UsageError(f"{self._name} met values that it was not exported for: {text}")
-        outputs = {path: results[name] for name, path in signature.outputs.items()}
-        parts = nested(outputs, signature.tuples)
+        parts = filled(self._skeleton, results)
         return Act(**parts) if len(parts) > 1 else parts["action"]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -117,12 +116,15 @@ class Policy:
         self._model, self._session, self._signature = model, session, Signature.of(session)
         self._inputs = {each.name: Port(each) for each in session.get_inputs()}
         self._outputs = {each.name: Port(each) for each in session.get_outputs()}
+        names = {path: name for name, path in self._signature.outputs.items()}
+        self._skeleton = nested(names, self._signature.tuples)
         for name in self._signature.inputs:
             if (shape := self._inputs[name].shape) and shape[0] is not None:
                 found = f"{name} of shape {shape}; export it with a dynamic first axis"
                 raise Misfit(f"expected {self._name} to take any number of rows, found {found}")
 
     def _input(self, port: Port, path: Path, given: Mapping[Path, Any], batch: Batch) -> np.ndarray:
+        array: Any
         if path[0] == "infos":
             array = batch.infos.column(
                 path[1], self._signature.info_defaults.get(path[1], REQUIRED)
@@ -130,7 +132,7 @@ class Policy:
         elif path[0] == "first":
             array = batch.first
         elif path[0] == "state" and batch.state is None:
-            array = np.zeros((len(batch), *port.shape[1:]), port.dtype)  # type: ignore[arg-type]
+            array = np.zeros((len(batch), *port.shape[1:]), port.dtype)
         elif not isinstance(array := given.get(path), np.ndarray):
             found = ", ".join(map(path_text, given))
             raise Misfit(f"the file takes an array {path_text(path)}, found {found}")

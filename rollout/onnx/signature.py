@@ -56,7 +56,7 @@ class Port:
         if kind == declared.type or kind == "string":
             raise Misfit(f"expected {declared.name} to hold numbers, found {declared.type}")
         self.dtype = np.dtype(_DTYPES.get(kind, kind))
-        self.shape = tuple(size if isinstance(size, int) else None for size in declared.shape)
+        self.shape: Any = tuple(size if isinstance(size, int) else None for size in declared.shape)
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         """Whether its rows may have this shape. A graph need not declare one."""

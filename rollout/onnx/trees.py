@@ -55,6 +55,15 @@ def nested(leaves: Mapping[Path, Any], tuples: Container[Path], path: Path = ())
     return tuple(parts.values()) if path in tuples else parts
 
 
+def filled(skeleton: Tree, leaves: Mapping[str, Any]) -> Tree:
+    """What `nested` made of names, with the leaves that have those names."""
+    if type(skeleton) is str:
+        return leaves[skeleton]
+    if type(skeleton) is dict:
+        return {key: filled(part, leaves) for key, part in skeleton.items()}
+    return tuple(filled(part, leaves) for part in skeleton)
+
+
 def sequences(tree: Tree, path: Path = ()) -> list[Path]:
     """Where it has tuples or lists."""
     inner = (sequences(part, (*path, key)) for key, part in (_parts(tree) or {}).items())

@@ -95,7 +95,7 @@ class Plan:
         self.failure = ""
         self.branches = [guard.text for guard in trace.recorder.guards if guard.is_branch]
         noise = [source for source in sources.values() if isinstance(source, Noise)]
-        self._generators = {each.generator for each in noise} if self.branches else ()
+        self._generators = list({each.generator for each in noise if self.branches})
 
     def run(self, inputs: dict[Path, Any], weights: Weights) -> Tree:
         """The result, or None if the module would not have gone the way of the trace."""
@@ -106,7 +106,7 @@ class Plan:
         for array, weight in self._strided:
             array[...] = weight
         # Otherwise a branch on noise would get a second draw, and be taken too seldom.
-        states = self._generators and [(each, each.get_state()) for each in self._generators]
+        states = [(each, each.get_state()) for each in self._generators] if self._generators else ()
         for draw in self._draws:
             draw()
         try:
@@ -153,7 +153,7 @@ class Compiled:
             form = tuple((path, *_form(leaf)) for path, leaf in arrays.items())
         with self._lock:
             self._calls += 1
-            if not self._holds():
+            if not (self._holds() or self._tracer.feed_numbers()):
                 self._tracer.refresh()
                 self._follow()
             for plan in self._plans.get(form, ()):
@@ -164,7 +164,7 @@ class Compiled:
     def _follow(self) -> None:
         """Take the tracer's present view of the module."""
         facts = self._tracer.facts
-        version = next((each for each in self._versions if each[0] == facts), (facts, {}))
+        version: Any = next((each for each in self._versions if each[0] == facts), (facts, {}))
         others = [each for each in self._versions if each is not version]
         self._versions = [version, *others[: _VERSIONS - 1]]
         self._plans = version[1]

@@ -29,6 +29,7 @@ from rollout.torch.tracing.tracer import Trace, Tracer
 
 _ROWS = 67, 71  # the graph is drawn from these, which no layer is likely to share
 _CHECKED_ROWS = (*range(1, 65), 100, 256, 1024)
+_CHECKED_BYTES = 64 << 20  # of observations in one batch
 _SAMPLES = 7
 _KINDS = {"uniform_": "uniform", "normal_": "normal", "exponential_": "exponential"}
 
@@ -43,10 +44,11 @@ def write(
     if keyed_modules.is_keyed(policy.module):
         rows |= keyed_modules.context(policy.module, lambda: np.ones(1, bool))
     rows = _with_state(tracer, rows)
-    general = _General(tracer, *(tracer.trace(_batch(rows, size))[0] for size in _ROWS))
+    general = _General(*(tracer.trace(_batch(rows, size))[0] for size in _ROWS))
     model = general.encode(policy)
     session = checked_session(model)
-    for size in _CHECKED_ROWS:
+    row_bytes = sum(leaf[:1].nbytes for leaf in flatten(rows["obs"]).values())
+    for size in (size for size in _CHECKED_ROWS if size * row_bytes <= _CHECKED_BYTES):
         inputs = _batch(rows, size)
         trace = tracer.trace(inputs)[0]
         if not (general.covers(trace, size) or general.agrees(session, trace, inputs)):
@@ -57,7 +59,7 @@ def write(
 class _General:
     """One graph from two traces, whose sizes it computes from the number of rows."""
 
-    def __init__(self, tracer: Tracer, one: Trace, other: Trace) -> None:
+    def __init__(self, one: Trace, other: Trace) -> None:
         if one.graph.key != other.graph.key:
             raise _by_batch_size(_ROWS[1])
         for guard in one.recorder.guards:
@@ -65,7 +67,7 @@ class _General:
                 raise CompileError(f"cannot export {guard.text}; choose with torch.where")
         for path in flatten(one.result, ("result",)).keys() - one.outputs.keys():
             raise CompileError(f"cannot export {path_text(path)}, which is not a tensor")
-        self._one, self._weights = one, list(tracer.weights.values())
+        self._one = one
         self._twins = dict(zip(one.graph.values, other.graph.values, strict=True))
         self._inputs = {
             leaf: source
@@ -88,9 +90,9 @@ class _General:
         stored = {}
         for leaf in one.graph.leaves:
             if isinstance(number := one.recorder.sources.get(leaf), int):
-                stored[leaf] = self._weights[number].detach().numpy()
-                if id(self._weights[number]) in keys:
-                    names[leaf] = WEIGHT_PREFIX + keys[id(self._weights[number])]
+                stored[leaf] = one.weights[number].detach().numpy()
+                if id(one.weights[number]) in keys:
+                    names[leaf] = WEIGHT_PREFIX + keys[id(one.weights[number])]
         signature = Signature(
             {names[leaf]: path for leaf, path in self._inputs.items()},
             {names[value]: path for value, path in outputs.items()},

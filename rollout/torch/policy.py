@@ -47,6 +47,9 @@ class Policy:
             A call raises `CompileError` if the module does what a graph cannot.
     """
 
+    _compile = False
+    _compiled: "Compiled | None" = None
+
     def __init__(
         self,
         module: nn.Module,
@@ -67,7 +70,6 @@ class Policy:
         self._info_keys = key_defaults(info_keys)
         self._eval_mode = eval_mode
         self._compile = compile
-        self._compiled: Compiled | None = None
         self._info_rows: dict[str, np.ndarray] = {}  # of the last call, for `export`
         if compile:
             from rollout.torch.compiled import check_module  # the extra may be missing
@@ -98,7 +100,7 @@ class Policy:
     def _inputs(self, batch: Batch) -> Inputs:
         inputs = {"obs": batch.obs}
         if self._info_keys:
-            columns = {key: batch.infos.column(key, or_) for key, or_ in self._info_keys.items()}
+            columns = {key: batch.infos.column(key, fill) for key, fill in self._info_keys.items()}
             inputs["infos"] = self._info_rows = columns
         if batch.state is not None:
             inputs["state"] = batch.state

@@ -112,6 +112,13 @@ def test_other_changes_are_followed(monkeypatch):
     pair.check(batch)
 
 
+def test_tensors_keep_their_places_when_attributes_change_their_order():
+    pair = Pair(net := Net(lambda net, x: x * net.a + net.b, a=torch.ones(4), b=torch.zeros(4)))
+    pair.check_sizes()
+    net.a = vars(net).pop("a")
+    pair.check_sizes()
+
+
 def test_a_closure_is_followed():
     scale, layer = 1, nn.Linear(4, 2)
     pair = Pair(Net(torch.no_grad()(lambda _, x: layer(x) * scale)))
@@ -144,7 +151,11 @@ def explore(net, x):
     if net.epsilon <= 0:
         return x.argmax(1)
     epsilon = max(net.epsilon, 1 - net.steps / 20)
-    return torch.where(torch.rand(len(x)) < epsilon, torch.randint(4, (len(x),)), x.argmax(1))
+    return torch.where(
+        torch.full((len(x),), epsilon) > torch.rand(len(x)),
+        torch.randint(4, (len(x),)),
+        x.argmax(1),
+    )
 
 
 def test_a_decaying_epsilon_is_fed_to_the_graph(traces):
@@ -153,10 +164,10 @@ def test_a_decaying_epsilon_is_fed_to_the_graph(traces):
     for step in range(30):
         pair.check(normal_batch(50), step)
         net.epsilon *= 0.9
-        net.steps += 1
+        net.steps = 20 if step % 4 else 2
         net.history.append(step)
         assert type(net.epsilon) is float
-    assert len(traces) == 2
+    assert len(traces) <= 4  # each number's first change, and each side of `max`
     net.epsilon = 0.0
     pair.check(normal_batch(50))
 

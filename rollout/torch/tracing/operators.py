@@ -95,7 +95,7 @@ def _sub(out: Result, x: Any, y: Any, alpha: float = 1) -> Value:
     if isinstance(y, Value) and y.op == "ReduceLogSumExp" and y.inputs[0] is x and alpha == 1:
         # As in `Categorical`. Not after a mask of -1e8, whose rounding shows in log-probabilities.
         axes = y.inputs[1]
-        if x.op == "Gemm" and axes and len(axes.array) == 1 and y.attributes["keepdims"]:
+        if x and x.op == "Gemm" and axes and len(axes.array) == 1 and y.attributes["keepdims"]:
             return node("LogSoftmax", x, axis=int(axes.array[0]) % len(x.shape))
     return _sum_of("Sub", out, x, y, alpha)
 

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rollout.onnx.graph import Value, ancestors, constant, fed
@@ -34,12 +33,7 @@ DTYPES = {
     getattr(torch, name): np.dtype(name)
     for name in ("float32", "float64", "bool", "uint8", "int8", "int16", "int32", "int64")
 }
-# They read a tensor's memory without an ATen operation.
-_EXITS = frozenset(
-    {"numpy", "tolist", "__array__", "__dlpack__", "apply_", "map_", "__reduce_ex__", "__repr__"}
-)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_FROM_DATA = frozenset({"tensor", "as_tensor", "asarray", "new_tensor"})
 
 
 class Noise(NamedTuple):
@@ -176,11 +170,11 @@ class Recorder(TorchDispatchMode):
 
     def _fall_back(self, op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         """Its result if that is constant, or else torch's own rewrite."""
-        given = ancestors(map(self.value, _tensors([args, list(kwargs.values())])))
+        given = ancestors(map(self.value, tensors_in([args, list(kwargs.values())])))
         is_pure = not (op._schema.is_mutable or torch.Tag.nondeterministic_seeded in op.tags)
         if is_pure and not op.is_view and not any(value in self.sources for value in given):
             result = op(*args, **kwargs)
-            for tensor in _tensors([result]):
+            for tensor in tensors_in([result]):
                 self._keep(tensor, self._constant(tensor))
             return result
         if name == "nonzero" or torch.Tag.dynamic_output_shape in op.tags:
@@ -199,7 +193,7 @@ class Recorder(TorchDispatchMode):
     def _lower(self, op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         operands, options = self._values(args), {k: self._values(v) for k, v in kwargs.items()}
         result = op(*args, **kwargs)
-        tensors = list(_tensors([result]))
+        tensors = list(tensors_in([result]))
         outs = [_result(tensor, name) for tensor in tensors]
 
         def lower(*operands: Any) -> list[Value]:
@@ -312,27 +306,6 @@ class Recorder(TorchDispatchMode):
         return self.value(argument) if isinstance(argument, Tensor) else argument
 
 
-class Exits(TorchFunctionMode):
-    """Refuses the ways out of a tensor that the recorder would not see."""
-
-    refusal: CompileError | None = None
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        name = getattr(function, "__name__", "")
-        if name in _EXITS:
-            problem = f"Tensor.{name}(), which takes values out of torch"
-        elif name == "__set__" and function.__self__.__name__ == "data":
-            problem = "an assignment to a tensor's .data"
-        elif name in _FROM_DATA and list(_tensors(a for a in args if not isinstance(a, Tensor))):
-            problem = f"{name}() of a list of tensors; use torch.stack"
-        else:
-            return function(*args, **(kwargs or {}))
-        self.refusal = CompileError(problem)
-        raise self.refusal
-
-
 def place(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
     """The innermost line of the user's code among these frames, or on the stack."""
     for frame, line in ((f, f.f_lineno) for f in _frames()) if frames is None else frames:
@@ -352,12 +325,12 @@ def _frames() -> list[FrameType]:
     return frames
 
 
-def _tensors(arguments: Iterable[Any]) -> Any:
+def tensors_in(arguments: Iterable[Any]) -> Any:
     for argument in arguments:
         if isinstance(argument, Tensor):
             yield argument
         elif isinstance(argument, list | tuple):
-            yield from _tensors(argument)
+            yield from tensors_in(argument)
 
 
 def _result(tensor: Tensor, owner: str) -> Result:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from rollout.torch.errors import CompileError
 from rollout.torch.tracing.nodes import REWRITES, entry
@@ -35,8 +36,8 @@ REWRITES.update(
     # The runtime's sigmoid is exact only to 1e-7, which the logarithm of a small one would show.
     sigmoid=lambda x: (1 + (-x).exp()).reciprocal(),
     silu=lambda x: x / (1 + (-x).exp()),
-    mish=lambda x: x * _softplus(x).tanh(),
-    log_sigmoid=lambda x: -_softplus(-x),
+    mish=lambda x: x * F.softplus(x).tanh(),
+    log_sigmoid=lambda x: -F.softplus(-x),
     hardsigmoid=lambda x: (x / 6 + 0.5).clamp(0, 1),
     hardswish=lambda x: x * (x / 6 + 0.5).clamp(0, 1),
     celu=lambda x, alpha=1.0: torch.where(x > 0, x, alpha * (x / alpha).expm1()),

@@ -19,9 +19,10 @@ from rollout.onnx.trees import Path, flatten, path_text, replaced
 from rollout.torch.errors import CompileError
 from rollout.torch.policy import Inputs, Policy
 from rollout.torch.tracing.code import Code
+from rollout.torch.tracing.exits import Exits
 from rollout.torch.tracing.nodes import distinct
 from rollout.torch.tracing.reads import Reads, describe
-from rollout.torch.tracing.recorder import Exits, Recorder, place
+from rollout.torch.tracing.recorder import Recorder, place
 
 _ATTEMPTS = 6  # code that is new, caches that fill, and changes by other threads each take one
 _SEEDING = frozenset({"manual_seed", "set_rng_state"})
@@ -32,6 +33,7 @@ class Trace(NamedTuple):
     outputs: dict[Path, Value]
     result: Tree  # of tensors
     recorder: Recorder
+    weights: list[Tensor]  # by the numbers among the recorder's sources
 
     def constants(self) -> list[bytes]:
         return [leaf.array.tobytes() for leaf in self.graph.leaves if leaf.array is not None]
@@ -92,9 +94,20 @@ class Tracer:
         }
         self.weights = self.reads.tensors | self._stand_ins
         facts = self.reads.facts | {path: x.dtype for path, x in self._stand_ins.items()}
+        facts["order",] = tuple(self.weights)  # equal dicts need not have the same
         if facts != self.facts:
             self.changed = _difference(self.facts, facts)
             self.facts = facts
+
+    def feed_numbers(self) -> bool:
+        """Follow the numbers that are fed. True if nothing else has changed."""
+        for path, stand_in in self._stand_ins.items():
+            table, key = self.reads.numbers[path]
+            number, (kind, _) = table.get(key), self.reads.facts[path]
+            if type(number) is kind and abs(number) < 2**63:  # type: ignore[arg-type]
+                stand_in.numpy()[...] = number
+                self.reads.watch.accept(table, key, number)
+        return self.reads.watch.holds()
 
     def trace(self, inputs: Inputs) -> tuple[Trace, Tree]:
         """Also returns the first run's result, if the module has since changed its answer.
@@ -180,7 +193,8 @@ class Tracer:
                 raise CompileError(f"a {type(leaf).__name__} in {path_text(path)}")
         values = [*outputs.values(), *(guard.holds for guard in recorder.guards)]
         graph = Graph(distinct(values))
-        return Trace(graph, dict(zip(outputs, graph.outputs, strict=False)), result, recorder)
+        outputs = dict(zip(outputs, graph.outputs, strict=False))
+        return Trace(graph, outputs, result, recorder, list(self.weights.values()))
 
     def _run_recorded(self, inputs: Inputs, recorder: Recorder) -> Tree:
         tracing = sys.gettrace()

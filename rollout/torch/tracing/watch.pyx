@@ -27,10 +27,11 @@ cdef class Watch:
     cdef Entry *_entries
     cdef Py_ssize_t _count
     cdef list _kept  # what the entries point to
+    cdef dict _accepted  # the same, by the entry's number
     cdef list _probes
 
     def __cinit__(self):
-        self._kept, self._probes = [], []
+        self._kept, self._accepted, self._probes = [], {}, []
 
     def __dealloc__(self):
         PyMem_Free(self._entries)
@@ -52,6 +53,15 @@ cdef class Watch:
         if not found:
             self._add(entry)
         return found.copy()
+
+    def accept(self, table, key, value):
+        """From now on, this is the value that `table[key]` keeps."""
+        cdef Py_ssize_t at
+        for at in range(self._count):
+            if self._entries[at].table == <PyObject *>table and self._entries[at].key != NULL:
+                if <object>self._entries[at].key == key:
+                    self._accepted[at] = value
+                    self._entries[at].value = <PyObject *>value
 
     def probe(self, function):
         """`function()` stays equal to what it is now, which is returned."""
