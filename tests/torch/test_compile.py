@@ -201,6 +201,7 @@ def test_what_would_be_traced_for_ever_is_refused(monkeypatch):
     "function",
     [
         lambda _, x: x if x.sum() > 0 else -x,
+        lambda _, x: x if (x > 1).any() or (x < 1).all(1).all() else -x,
         lambda _, x: x if len(x) > 3 else x * x.shape[0],
         lambda _, x: torch.stack([row.max() for row in x]),
         lambda _, x: x + torch.randn(4) if torch.rand(()) < 0.5 else x * torch.rand(1),
@@ -239,6 +240,9 @@ def remember(net, x):
         (lambda _, x: np.tanh(x), "__array__"),
         (lambda _, x: torch.tensor(x.tolist()), "tolist"),
         (lambda _, x: torch.tensor([x[0, 0]]), "list of tensors"),
+        (lambda _, x: torch.LongTensor([x.argmax()]), "list of tensors"),
+        (lambda _, x: x[:, [x[0].argmax()]], "list of tensors"),
+        (lambda _, x: x.tensor_split(x.argmax(1), 1), r"item\(\)"),
         (lambda _, x: x.half(), "float16"),
         (lambda _, x: x if random.random() < 2 else -x, "draw from random"),
         (lambda _, x: x if np.random.rand() < 2 else -x, "draw from numpy.random"),
@@ -309,7 +313,7 @@ def test_modes_are_followed_without_eval_mode():
 @pytest.mark.parametrize(
     ("function", "error"),
     [
-        (lambda _, x: D.Categorical(logits=x).sample(), ValueError),
+        (lambda _, x: D.Categorical(logits=x, validate_args=True).sample(), ValueError),
         (lambda _, x: torch.multinomial(x.softmax(1), 1), RuntimeError),
         (lambda _, x: torch.multinomial(x.abs(), 1), RuntimeError),
     ],

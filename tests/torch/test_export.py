@@ -52,7 +52,7 @@ def test_a_file_acts_as_its_module_on_any_number_of_rows(exported):
         assert_close(found.extras, expected.extras | {"more": (chosen, expected.extras["more"][1])})
     assert abs(found.action.mean() - np.exp(found.extras["logits"][:, 1]).mean()) < 0.03
     batch.obs[0] = np.nan
-    with pytest.raises(UsageError, match="a check of a tensor"):
+    with pytest.raises(UsageError, match="check of"):
         policy(batch)
 
 

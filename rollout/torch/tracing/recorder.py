@@ -253,7 +253,8 @@ class Recorder(TorchDispatchMode):
             line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
             is_check = is_check or line.lstrip().startswith("assert ")
             text = "a check of a tensor" if is_check else "a branch on a tensor (if or bool())"
-            self._guard(value if number else node("Not", value), not is_check, text)
+            holds = value if number else shaped(node("Not", value), value.shape)
+            self._guard(holds, not is_check, text)
         elif self.varies(value):
             raise CompileError("item(), int() or float() of a tensor that depends on the batch")
         else:
@@ -263,17 +264,17 @@ class Recorder(TorchDispatchMode):
 
     def _guard(self, holds: Value, is_branch: bool, text: str) -> None:
         # The caller looks at every item anyway, so what only reduces them need not run.
-        while holds.op in ("Reshape", "ReduceMin", "Cast"):
-            inner: Any = holds.inputs[0]
-            if inner.dtype not in (bool, np.uint8):
+        inner: Any = holds
+        while inner.op in ("Reshape", "ReduceMin", "Cast"):
+            if (inner := inner.inputs[0]).dtype not in (bool, np.uint8):
                 break
-            holds = inner
+            if inner.dtype == bool and inner.shape is not None:
+                holds = inner
         known = [(guard.holds.op, guard.holds.inputs) for guard in self.guards]
         if holds.op == "Equal" and (holds.op, holds.inputs) in known:
             return
         if any(value in self.sources for value in ancestors([holds])):
-            shape = holds.inputs[0].shape if holds.shape is None else holds.shape  # type: ignore[union-attr]
-            self.guards.append(Guard(shaped(cast(holds, bool), shape), is_branch, text + place()))
+            self.guards.append(Guard(holds, is_branch, text + place()))
 
     def _slot(self, tensor: Tensor) -> _Slot:
         if id(tensor) not in self._slots:

@@ -31,6 +31,7 @@ REWRITES.update(
     isinf=lambda x: x.abs() == math.inf,
     isposinf=lambda x: x == math.inf,
     isneginf=lambda x: x == -math.inf,
+    allclose=lambda *given, **how: torch.isclose(*given, **how).all().item(),
     is_nonzero=lambda x: x.bool().item(),
     equal=lambda x, y: x.shape == y.shape and (x == y).all().item(),
     # The runtime's sigmoid is exact only to 1e-7, which the logarithm of a small one would show.
@@ -149,6 +150,14 @@ def _split(x: Tensor, sizes: Any, dim: int = 0) -> list[Tensor]:
     if isinstance(sizes, int):
         sizes = [min(sizes, x.shape[dim] - at) for at in range(0, x.shape[dim], sizes)]
     return [x.narrow(dim, sum(sizes[:at]), size) for at, size in enumerate(sizes)]
+
+
+@rewrite("tensor_split")
+def _tensor_split(x: Tensor, places: Any, dim: int = 0) -> Any:
+    """Torch's own reads the memory of `places` directly."""
+    if not isinstance(places, Tensor):
+        return NotImplemented
+    return x.tensor_split([int(each) for each in places] if places.ndim else int(places), dim)
 
 
 @rewrite("one_hot")
