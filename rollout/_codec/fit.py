@@ -2,13 +2,14 @@
 
 import reprlib
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from rollout.errors import Misfit
+
+_FLOAT = np.dtype(np.float64)
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -98,12 +99,14 @@ def offsets(value: Any, rows: int) -> np.ndarray:
 
 def reward(value: Any, vectors: bool) -> Any:
     """A float or, if `vectors` are allowed and it has several numbers, a new float64 array."""
-    if vectors:
-        with suppress(TypeError, ValueError):
-            array = as_array(value)
-            if array.ndim == 1 and len(array) > 1 and array.dtype.kind in "biuf":
-                return array.astype(np.float64)
-    return float(single(value, "biuf", "one number or a vector" if vectors else "one number"))
+    try:
+        shape = as_array(value).shape
+    except (TypeError, ValueError):
+        shape = ()
+    if vectors and len(shape) == 1 and shape[0] > 1:
+        return cast(value, _FLOAT, shape, lenient=True).copy()
+    number = single(value, "biuf", "one number or a vector" if vectors else "one number")
+    return number if type(number) is float else cast(number, _FLOAT, (), lenient=True).item()
 
 
 def numbers(count: int) -> str:

@@ -223,8 +223,8 @@ class Collector(Generic[RolloutT, EpisodesT]):
         if self._open_moves:
             idle = self._scheduler.peek_idle().acting
             for number, moves in self._open_moves.items():
-                recorder = self._recorder(number, len(idle[number]))
-                recorder.reopen(idle[number], moves)
+                movers = min(len(idle[number]), len(self._scheduler.envs))  # expected in each step
+                self._recorder(number, movers).reopen(idle[number], moves)
             self._open_moves = {}
 
     @contextmanager

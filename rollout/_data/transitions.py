@@ -103,7 +103,7 @@ class Rollout:
 
     @property
     def episodes(self) -> Episodes:
-        """The lives that ended by themselves on one of these rows, and then those without a move."""
+        """The lives that ended by themselves on one of these rows, then those with no move."""
         return self.ends[1]
 
     @property

@@ -51,11 +51,13 @@ cdef int add_entry(
 
 cdef int add_unplayed(Delivery delivery, Record record, Entry* entry) except -1:
     cdef Py_ssize_t index
+    cdef Item* item
     if delivery.unplayed_lives is None:
         delivery.unplayed_lives = [new_rows(each, 0) for each in delivery.formats]
     for index in range(entry.count):
-        if entry.items[index].flags & UNPLAYED:
-            (<Rows>delivery.unplayed_lives[entry.items[index].role]).add(record, &entry.items[index])
+        item = &entry.items[index]
+        if item.flags & UNPLAYED:
+            (<Rows>delivery.unplayed_lives[item.role]).add(record, item)
     return 0
 
 

@@ -139,7 +139,7 @@ def _text_space(columns: Iterator[Any]) -> spaces.Text | None:
 
 
 def _check_episode(life: Rollout, observations: Any) -> None:
-    if life.agent[0] != 0 or life.moves:
+    if life.agent[0] != 0:
         raise DatasetError(f"Minari holds one agent per env, found several in env {life.env_id[0]}")
     if life.reward.dtype.hasobject or life.reward.ndim > 1:
         raise DatasetError(f"Minari holds rewards that are numbers, found {life.reward[0]!r}")

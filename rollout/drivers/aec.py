@@ -8,6 +8,17 @@ from rollout.drivers.attributes import layers
 from rollout.drivers.base import Driver, TurnsDriver, derives_from
 from rollout.drivers.protocols import copied, declared_spaces, from_gym, has_spaces_by_agent
 
+# These wrappers pass every attribute through, which takes longer than a move of a small game.
+_PLAIN_WRAPPERS = tuple(
+    f"pettingzoo.utils.wrappers.{name}"
+    for name in (
+        "order_enforcing",
+        "assert_out_of_bounds",
+        "clip_out_of_bounds",
+        "terminate_illegal",
+    )
+)
+
 
 def recognise(env: Any) -> Driver | None:
     if not has_spaces_by_agent(env) or derives_from(env, "pettingzoo", "ParallelEnv"):
@@ -25,6 +36,8 @@ class AECDriver(TurnsDriver):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
+        self._inner = next(x for x in layers(env) if type(x).__module__ not in _PLAIN_WRAPPERS)
+        self._last = env.last if self._inner is env else self._last_through_wrappers
         self._present: list[Any] = []
 
     def spaces(self, agent: Any) -> tuple[Any, Any]:
@@ -49,8 +62,14 @@ class AECDriver(TurnsDriver):
     def _move(self, move: Any) -> None:
         self.env.step(move)
 
+    def _last_through_wrappers(self) -> Any:
+        inner = self._inner
+        observation = self.env.observe(agent := inner.agent_selection)
+        flags = inner.terminations[agent], inner.truncations[agent]
+        return observation, inner._cumulative_rewards[agent], *flags, inner.infos[agent]
+
     def _next_turn(self) -> Any:
-        env = self.env
+        env = self._inner
         result: tuple[dict[Any, Any], ...] = {}, {}, {}, {}, {}
         observations, rewards, terminated, truncated, infos = result
         while True:
@@ -58,7 +77,7 @@ class AECDriver(TurnsDriver):
                 self._count_in(list(agents), rewards, terminated)
             if not agents or (agent := env.agent_selection) in terminated:
                 return result  # if it has come back at once, its new life is for the next step
-            observation, rewards[agent], has_ended, is_cut, info = env.last()
+            observation, rewards[agent], has_ended, is_cut, info = self._last()
             if not (has_ended or is_cut):
                 observations[agent], infos[agent] = observation, info
                 return result

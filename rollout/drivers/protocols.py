@@ -41,6 +41,8 @@ def copied(observation: Any) -> Any:
 
 def from_gym(space: Any) -> Any:
     """Gymnasium's form of a space of the old `gym` package. Any other comes back as it is."""
+    if isinstance(space, spaces.Space):  # asked at every life's start
+        return space
     if derives_from(space, "gym", "Box"):
         return box_between(space.low, space.high, space.dtype)
     if derives_from(space, "gym", "Discrete"):

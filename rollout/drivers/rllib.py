@@ -38,6 +38,8 @@ class RLlibDriver(TurnsDriver):
 
     def step(self, action: Any) -> Any:
         observations, rewards, terminated, truncated, infos = self.env.step(action)
+        if truncated is True:  # from Gymnasium's TimeLimit
+            truncated = {_ALL: True}
         if _ALL in rewards:
             rewards = {agent: reward for agent, reward in rewards.items() if agent != _ALL}
         self._named.update(dict.fromkeys([*rewards, *observations]))

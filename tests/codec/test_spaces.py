@@ -212,7 +212,8 @@ def test_rewards_come_as_floats(reward):
 @pytest.mark.parametrize(
     ("part", "value"),
     [
-        ("reward", np.ones(2)),
+        ("reward", np.ones((2, 2))),
+        ("reward", ["1", "2"]),
         ("reward", None),
         ("reward", "1"),
         ("reward", np.longdouble("1e400")),

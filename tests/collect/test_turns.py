@@ -62,10 +62,13 @@ def test_any_turn_order_and_any_calls_give_the_serial_loops_transitions(
         collected = [collector.collect(steps=steps) for steps in calls]
     data = rollout.concat(pickle.loads(pickle.dumps(collected)))
     for env_id, seed in enumerate(seeds):
-        expected, _ = play(make(), seed, sum(calls), with_state=True)
+        expected, results = play(make(), seed, sum(calls), with_state=True)
         each = list(data.values()) if by_role else [data]
         found = [move for part in each if len(part) for move in moves_in(part, env_id)]
         assert sorted(found, key=lambda move: move.t) == expected
+        ended = [result for part in each for result in results_in(part.episodes, env_id)]
+        assert all(result in results for result in ended)
+        assert sum(length for _, length in ended) == sum(length for _, length in results)
     for part in each:
         assert not len(part) or (part.extras["count"] == part.step).all()
         assert np.count_nonzero(part.next_row < 0) == len(set(part.life.tolist()))
