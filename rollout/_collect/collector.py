@@ -8,6 +8,7 @@ from typing import Any, Generic, overload
 from rollout._collect.evaluation import Evaluation, reset_after_evaluation
 from rollout._collect.policy_runner import Policy, PolicyRunner
 from rollout._collect.recorder import OpenMoves, Recorder
+from rollout._collect.resuming import UnderWay
 from rollout._collect.thread_pools import ThreadLimit
 from rollout._data.batch import Batch, InfoKeys, key_defaults
 from rollout._data.episodes import Episodes
@@ -161,25 +162,50 @@ class Collector(Generic[RolloutT, EpisodesT]):
             self._drain(deferral)
         return self._episodes(evaluation)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The run's seeds, counters and kept calls, as plain data for a checkpoint."""
-        self._scheduler.check_thread()
-        return resuming.save(self._core)
+    def state_dict(self, *, envs: bool = False) -> dict[str, Any]:
+        """The run's seeds, counters and kept calls, as plain data for a checkpoint.
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on with that run: every env starts an episode that it has not played.
+        With `envs`, also the episodes under way: the envs, pickled, and the policy's state.
 
         Raises:
-            ValueError: It is no such state.
-            EnvError: A kept call has failed.
+            EnvError: An env cannot be pickled with its state. The pool stays usable.
+        """
+        self._scheduler.check_thread()
+        if not envs:
+            return resuming.save(self._core)
+        self._need_no_rows()
+        with self._exclusive() as deferral:
+            self._drain(deferral)
+            return resuming.save(self._core) | {
+                "envs": resuming.save_envs(self._core),
+                "under_way": UnderWay.save(self._core, self._current_runners(), self._open_moves),
+            }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with that run: its episodes if it has them, or else ones that it has not played.
+
+        Raises:
+            ValueError: It is no such state, or has other envs than the pool.
+            EnvError: A kept call has failed, or an env cannot be unpickled.
         """
         resuming.check(state)
         self._need_no_rows()
+        under_way = UnderWay(state["under_way"]) if "envs" in state else None
         with self._exclusive() as deferral:
             self._need_envs()
             if self._scheduler.in_flight:
                 self._drain(deferral)
-            resuming.restore(self._core, state)
+            resuming.restore(self._core, state, under_way and under_way.rows)
+            if under_way:
+                self._drain(deferral)
+                self._open_moves = under_way.restore(self._core, self._current_runners())
+
+    def _current_runners(self) -> list[PolicyRunner]:
+        """With no state of a policy that has been replaced."""
+        runners = list(map(self._runner, range(len(self._core.roles))))
+        for runner in runners:
+            runner.policy_in(self._policies)
+        return runners
 
     def _evaluate(self, deferral: Deferral, evaluation: Evaluation, watch: Any) -> None:
         self._drain(deferral)

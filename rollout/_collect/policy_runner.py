@@ -35,11 +35,11 @@ class PolicyRunner:
         self.role = role
         self.recorder: Recorder | None = None  # during a call that stores this role
         self._layouts = rows, actions
-        self._states = States()
+        self.states = States()
         self._owner: Any = None  # the policy whose states those are
 
     def record(self, info_keys: Mapping[str, Any], lives: int, expected_steps: int) -> Recorder:
-        self.recorder = Recorder(self._layouts, self._states, info_keys, lives, expected_steps)
+        self.recorder = Recorder(self._layouts, self.states, info_keys, lives, expected_steps)
         return self.recorder
 
     def policy_in(self, policies: Mapping[Any, Policy]) -> Policy:
@@ -50,13 +50,13 @@ class PolicyRunner:
             # A mapping that makes a function at each lookup is one policy until it is replaced.
             owner = policy if identical(policy, policies[self.role]) else policies
             if not identical(owner, self._owner):
-                self._states.forget()
+                self.states.forget()
             self._owner = owner
         return policy
 
     def decide(self, policy: Policy, batch: Batch, deferral: Deferral) -> Act:
-        if self._states.arrays is not None:
-            batch.state = restored(self._states.containers, self._states.read(batch._rows))
+        if self.states.arrays is not None:
+            batch.state = restored(self.states.containers, self.states.read(batch._rows))
         try:
             deferral.open = True
             deferral.check()
@@ -69,7 +69,7 @@ class PolicyRunner:
 
     def keep(self, batch: Batch, act: Act) -> None:
         if act.state is not None:
-            self._states.write(batch._rows, act.state)
+            self.states.write(batch._rows, act.state)
         if self.recorder is not None:
             self.recorder.add_actions(batch._rows, act.action, act.extras)
 
@@ -82,9 +82,9 @@ class PolicyRunner:
             raise misfit.within(path) from None
         if state is not None:
             returned, state = state, snapshot(state, rows, "state", is_state=True)
-            self._states.check(state, returned)
-        elif self._states.arrays is not None:
-            state = self._states.read(batch._rows)
+            self.states.check(state, returned)
+        elif self.states.arrays is not None:
+            state = self.states.read(batch._rows)
         if self.recorder is not None:
             if extras is not None and not isinstance(extras, (dict, Mapping)):
                 raise TypeError(f"expected extras to be a dict, found {type(extras).__name__}")

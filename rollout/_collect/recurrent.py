@@ -38,16 +38,21 @@ class States:
         elif found != self._form:
             raise Misfit(f"expected rows of {self._form}, found {found}").within("state")
 
-    def read(self, rows: Rows) -> Tree:
+    def read(self, rows: Rows, ahead: int = 0) -> Tree:
         """The state for these observations; zeros for a life that has none yet."""
-        return self.at(self.places.find(rows))
+        return self.at(self.places.find(rows, ahead))
 
     def at(self, places: np.ndarray) -> Tree:
         return tree.map_leaves(lambda kept: kept.take(places, 0), self.arrays)
 
-    def write(self, rows: Rows, state: Tree) -> None:
+    def load(self, rows: Rows, state: Tree, containers: Containers, ahead: int) -> None:
+        """Put back what `read` gave."""
+        self.containers, self._form = containers, form(state)
+        self.write(rows, state, ahead)
+
+    def write(self, rows: Rows, state: Tree, ahead: int = 1) -> None:
         """Keep the state for the observations after these."""
-        places, needed = self.places.claim(rows), len(self.places)
+        places, needed = self.places.claim(rows, ahead), len(self.places)
 
         def put(kept: np.ndarray, new: np.ndarray) -> np.ndarray:
             if len(kept) < needed:

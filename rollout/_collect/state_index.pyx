@@ -35,26 +35,26 @@ cdef class StateIndex:
             return place
         return 0
 
-    def find(self, Rows rows not None):
-        """The places of these observations."""
+    def find(self, Rows rows not None, int ahead):
+        """The places of the observations that many steps after these."""
         cdef cnp.npy_intp index, count = rows.count
         cdef cnp.ndarray places = new_array(1, &count, cnp.NPY_INT64)
         cdef int64_t* found = <int64_t*>cnp.PyArray_DATA(places)
         cdef Item* item
         for index in range(count):
             item = rows.row(index).item
-            found[index] = self.of(item.agent_index, item.life, item.step)
+            found[index] = self.of(item.agent_index, item.life, item.step + ahead)
         return places
 
-    def claim(self, Rows rows not None):
-        """Take places for the observations after these."""
+    def claim(self, Rows rows not None, int ahead):
+        """Take places for the observations that many steps after these."""
         cdef cnp.npy_intp index, count = rows.count
         cdef cnp.ndarray places = new_array(1, &count, cnp.NPY_INT64)
         cdef Item* item
         cdef size_t place
         for index in range(count):
             item = rows.row(index).item
-            place = place_for(item.agent_index, item.step + 1)
+            place = place_for(item.agent_index, item.step + ahead)
             while self.owners.size <= 8 * place:
                 (<int64_t*>extend(self.owners, 8))[0] = -1
             (<int64_t*>self.owners.data)[place] = item.life

@@ -39,6 +39,7 @@ cdef dict columns = {
     "agent_index": (NARROW, at(&sample.agent_index)),
     "life": (WIDE, at(&sample.life)),
     "step": (WIDE, at(&sample.step)),
+    "t": (WIDE, at(&sample.t)),
     "reward": (REAL, at(&sample.reward)),
     "total": (REAL, at(&sample.total)),
     "first": (ZERO, at(&sample.step)),

@@ -1,6 +1,7 @@
 """A pool's place in a run, as plain data: seeds, counters and kept calls."""
 
 from collections.abc import Mapping
+from reprlib import repr as brief
 from typing import Any
 
 from rollout._codec.pickling import Packed
@@ -8,7 +9,7 @@ from rollout._os.interrupts import Deferral
 from rollout._pool.calls import Effect, Pending
 from rollout._pool.core import Core
 from rollout._scheduler.state import EnvState
-from rollout._worker.resuming import Reseed
+from rollout._worker.resuming import GoOn, Load, Reseed, Save
 
 VERSION = 1
 _JOINING = -1  # in place of an env id: the envs that are added later
@@ -31,6 +32,12 @@ def save(core: Core) -> dict[str, Any]:
     }
 
 
+def save_envs(core: Core) -> dict[int, bytes]:
+    """Each env's pickle, by its id."""
+    pickles = _run(core, dict.fromkeys(core.envs, Save(core.settings.inline)))
+    return {env.env_id: pickled for env, pickled in zip(core.envs, pickles, strict=True)}
+
+
 def check(state: Any) -> None:
     if not isinstance(state, Mapping) or not {"version", "seeds", "calls"} <= state.keys():
         found = list(state) if isinstance(state, Mapping) else type(state).__name__
@@ -42,15 +49,32 @@ def check(state: Any) -> None:
         )
 
 
-def restore(core: Core, state: Mapping[str, Any]) -> None:
-    """Start new episodes everywhere, from seeds that the saved run has not used."""
+def restore(core: Core, state: Mapping[str, Any], rows: Mapping[int, Any] | None) -> None:
+    """Go on from the `rows` of the saved envs. Without them, every env starts a new episode.
+
+    Either way, later seeds and life ids are ones that the saved run has not used.
+    """
     seeds, envs = core.settings.seeds, core.envs
+    if rows is not None:
+        _load_envs(core, state["envs"])
     _restore_calls(core, state)
     seeds.load_state_dict(state["seeds"])
     _run(core, {env: Reseed.of(seeds, env.env_id, core.settings.inline) for env in envs})
-    core.start_lives(envs, [(None, None)] * len(envs), from_state=False)
+    if rows is None:
+        core.start_lives(envs, [(None, None)] * len(envs), from_state=False)
+    else:
+        seeds.origin = state["seeds"]["origin"]  # so that rows link to those from before
+        core.start_lives(envs, [GoOn(rows.get(env.env_id, {})) for env in envs], from_state=True)
     for name, value in core.counters().items():
         core.earlier_counts[name] += state["counters"][name] - value
+
+
+def _load_envs(core: Core, pickles: Mapping[int, bytes]) -> None:
+    if list(pickles) != (found := [env.env_id for env in core.envs]):
+        raise ValueError(
+            f"expected a pool of the saved envs {brief(list(pickles))}, found {brief(found)}"
+        )
+    _run(core, {env: Load(pickles[env.env_id]) for env in core.envs})
 
 
 def _restore_calls(core: Core, state: Mapping[str, Any]) -> None:

@@ -69,11 +69,11 @@ cdef int pass_turn(EnvState env, Entry* entry) except -1:
         env.idle = {}
     for index in range(env.count):
         if env.items[index].flags & ALIVE:
-            env.idle[env.items[index].agent] = idle = Idle.__new__(Idle)
+            env.idle[env.items[index].agent_index] = idle = Idle.__new__(Idle)
             idle.record, idle.item = env.record, &env.items[index]
     for index in range(entry.count):
         if entry.items[index].flags & OUTCOME:
-            env.idle.pop(entry.items[index].agent, None)
+            env.idle.pop(entry.items[index].agent_index, None)
     return 0
 
 
@@ -130,7 +130,8 @@ cdef class Delivery:
         cdef Py_ssize_t index
         if env.t < horizon:
             for index in range(env.count):
-                env.items[index].t = env.t  # the clock may have been set back since it landed
+                if env.items[index].flags & ALIVE:
+                    env.items[index].t = env.t  # the clock may have been set back since it landed
             add_items(self, env, env.record, env.items, env.count, ALIVE)
         return 0
 

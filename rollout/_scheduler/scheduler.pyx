@@ -251,7 +251,21 @@ cdef class Scheduler:
     def turn_clocks(self):
         """By env id, the clocks of the turn-based envs."""
         cdef EnvState env
-        return {env.env_id: env.t for env in self.envs.values() if env.idle is not None}
+        return {env_id: env.t for env_id, env in self.envs.items() if env.idle is not None}
+
+    def make_idle(self, dict waited not None):
+        """These lives, which wait for an action, in fact acted that many steps ago."""
+        cdef EnvState env
+        cdef Idle idle
+        cdef Py_ssize_t index
+        for env in self.envs.values():
+            for index in range(env.count):
+                if env.items[index].flags & ALIVE and env.items[index].life in waited:
+                    idle = Idle.__new__(Idle)
+                    idle.record, idle.item = env.record, &env.items[index]
+                    idle.item.flags &= ~ALIVE
+                    idle.item.t = env.t - waited[idle.item.life]
+                    env.idle = (env.idle or {}) | {idle.item.agent_index: idle}
 
     # Commanding
 

@@ -41,13 +41,13 @@ cdef class EnvState:
     cdef Group group
     cdef uint64_t ticket  # counts its commands
     cdef uint64_t stamp  # marks it as seen, within one call
-    cdef int64_t t
+    cdef readonly int64_t t
     cdef public bint held  # keep its rows out of batches
     cdef Record record  # the latest delivered entry, which lists the agents that are alive
     cdef Item* items
     cdef int32_t count
     cdef Buffer agent_indices  # by agent
-    cdef dict idle  # by agent, those that await an outcome; None unless the env is turn-based
+    cdef dict idle  # by agent index, those that await an outcome; None if none ever has
 
 
 @cython.final

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from libc.stdint cimport uint16_t, uint32_t
 
-from rollout._codec.buffer cimport Cursor, put, put_count
+from rollout._codec.buffer cimport Cursor, put
 from rollout._codec.layout cimport Column, Layout, Tensor
 from rollout._protocol.record cimport (
     ALIVE,
@@ -18,6 +18,8 @@ from rollout._protocol.record cimport (
     Record,
 )
 from rollout._worker.slots cimport Life, Role, Slot, as_flag, expect_tuple, unpack_action
+
+from copy import deepcopy
 
 import numpy as np
 
@@ -67,10 +69,12 @@ cdef class NamedSlot(Slot):
             raise misfit.within(f"agent {name!r}, ")
         return life
 
-    cdef int put_name(self, Item* item, Life life) except -1:
-        item.name_at = self.draft.out.size
-        put_count(self.draft.out, len(life.packed_name))
-        return put(self.draft.out, <const char*>life.packed_name, len(life.packed_name))
+    cdef list places(self):
+        return self.lives
+
+    cdef int take_places(self, list lives) except -1:
+        self.lives = lives
+        return 0
 
 
 @cython.final
@@ -148,6 +152,16 @@ cdef class TurnsSlot(NamedSlot):
     cdef dict living  # by name
     cdef set ended  # names, of this episode
     cdef int empty_games
+
+    def saved(self):
+        return Slot.saved(self) | {"ended": self.ended}
+
+    def go_on(self, dict saved not None, dict rows not None):
+        cdef Life life
+        self.ended = saved["ended"]
+        Slot.go_on(self, saved, rows)
+        lives = [life for life in self.lives if life is not None]
+        self.living = {life.name: life for life in lives}
 
     cdef int begin(self, result) except -1:
         self.lives, self.living, self.ended = [], {}, set()
@@ -248,14 +262,26 @@ cdef class HostSlot(Slot):
     cdef list lives  # by env; None between an episode's end and the filler step
     cdef Role role
     cdef Py_ssize_t size
+    cdef list held  # ends whose outcomes wait until the host has shown when it resets
+
+    def saved(self):
+        if self.held:
+            raise TypeError("the host has yet to show when it resets; declare its autoreset_mode")
+        return Slot.saved(self)
+
+    cdef list places(self):
+        return self.lives
+
+    cdef int take_places(self, list lives) except -1:
+        self.lives, self.size, self.held = lives, len(lives), []
+        self.role = self.role_of(self, 0, 0)
+        return 0
 
     cdef int begin(self, result) except -1:
         cdef Py_ssize_t env
         observations, infos = expect_tuple(result, 2, "(observations, infos)")
-        self.size = self.driver.size
-        check_count(self.size, "envs in one host")
-        self.role = self.role_of(self, 0, 0)
-        self.lives = [None] * self.size
+        check_count(self.driver.size, "envs in one host")
+        self.take_places([None] * self.driver.size)
         observations = self.conform(self.role.observations, observations, "observation")
         for env in range(self.size):
             self.start(env, observations, infos)
@@ -312,12 +338,20 @@ cdef class HostSlot(Slot):
         cdef Py_ssize_t env
         cdef Life life
         cdef Item* item
-        cdef bint anybody = False
+        cdef bint anybody = False, holds = finals is None and self.driver.unsure_of_resets
+        if self.held:
+            self.release_held()
         for env in range(self.size):
             life = self.lives[env]
-            if life is not None:
+            paid = reward[env] if vectors is None else vectors[env]
+            if life is not None and holds and (ended[env] or cut[env]):
+                row = self.role.observations.unstack(observations, self.size)[env]
+                end = deepcopy((paid, ended[env] != 0, cut[env] != 0, row, infos and infos[env]))
+                self.held.append((life, *end))
+                self.lives[env] = None
+                self.entry_flags |= MOVED
+            elif life is not None:
                 item = self.report(life)
-                paid = reward[env] if vectors is None else vectors[env]
                 if not self.settle(item, life, paid, ended[env] != 0, cut[env] != 0):
                     item.flags |= EPISODE_OVER
                     self.lives[env] = None
@@ -329,3 +363,14 @@ cdef class HostSlot(Slot):
                 self.start(env, observations, infos)
             anybody |= self.lives[env] is not None
         return anybody
+
+    cdef int release_held(self) except -1:
+        cdef Item* item
+        for life, reward, terminated, truncated, observation, info in self.held:
+            item = self.report(life)
+            self.settle(item, life, reward, terminated, truncated)
+            item.flags |= EPISODE_OVER
+            self.observe(item, life, observation, info)
+        self.held = []
+        self.entry_flags |= MOVED
+        return 0

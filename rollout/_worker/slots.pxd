@@ -41,6 +41,7 @@ cdef class Slot:
     cdef uint16_t game_flags
     cdef public Layout global_state  # None if it is not asked for
     cdef bint autoreset, failed
+    cdef public object loaded  # a saved env, until it replaces the one in use
     cdef public bint started
     cdef public int64_t next_life
     cdef Draft draft
@@ -53,6 +54,9 @@ cdef class Slot:
     cdef int reset(self, seed, options) except -1
     cdef int begin(self, result) except -1
     cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1
+    cdef list places(self)
+    cdef int take_places(self, list lives) except -1
+    cdef int put_name(self, Item* item, Life life) except -1
     cdef Life new_life(self, int agent, name, Role role)
     cdef Item* report(self, Life life) except NULL
     cdef int observe(self, Item* item, Life life, observation, info) except -1

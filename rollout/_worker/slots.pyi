@@ -34,6 +34,10 @@ class Slot:
     seed: int | None
     started: bool
     next_life: int
+    loaded: Any
+    def saved(self) -> dict[str, Any]: ...
+    def go_on(self, saved: dict[str, Any], rows: dict[int, Any]) -> None: ...
+    def revive(self, place: int, fields: tuple[Any, ...], role_name: str | None) -> Life: ...
     def __init__(
         self,
         driver: Driver,

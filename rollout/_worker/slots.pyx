@@ -5,7 +5,7 @@ from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport INT64_MAX, uint32_t
 
-from rollout._codec.buffer cimport put
+from rollout._codec.buffer cimport put, put_count
 from rollout._codec.layout cimport Layout
 from rollout._protocol.record cimport (
     ALIVE,
@@ -27,6 +27,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rollout._codec import fit
+from rollout._codec.values import dump
 from rollout.drivers.monitors import monitor_of
 from rollout.errors import Misfit
 
@@ -75,7 +76,8 @@ cdef class Role:
 
 @cython.final
 cdef class Life:
-    pass
+    def saved(self):
+        return self.id, self.step, self.total, self.totals, self.name, self.owed, self.last_seen
 
 
 cdef class Slot:
@@ -114,6 +116,63 @@ cdef class Slot:
 
     cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
         raise NotImplementedError
+
+    cdef list places(self):
+        """The life in each, or None."""
+        raise NotImplementedError
+
+    cdef int take_places(self, list lives) except -1:
+        raise NotImplementedError
+
+    def saved(self):
+        return {
+            "lives": [life and life.saved() for life in self.places()] if self.started else None,
+            "next_life": self.next_life,
+            "seed": self.seed,
+            "monitor": self.monitor,
+            "mid_game": self.game_flags & MID_GAME != 0,
+        }
+
+    def go_on(self, dict saved not None, dict rows not None):
+        """Take up these lives, and show again the `rows` that they had reached."""
+        cdef Life life
+        cdef Item* item
+        cdef list lives = []
+        self.next_life, self.seed = saved["next_life"], saved["seed"]
+        self.monitor = saved["monitor"]
+        self.game_flags = 0 if self.monitor is None else MONITORED | MID_GAME * saved["mid_game"]
+        self.started = saved["lives"] is not None
+        if not self.started:  # its worker had just been replaced
+            self.reset(None, None)
+            return
+        for place, fields in enumerate(saved["lives"]):
+            lives.append(fields and self.revive(place, fields, rows.get(fields[0], [None])[0]))
+        self.take_places(lives)
+        shown = [life for life in lives if life is not None and life.id in rows]
+        for life in shown:
+            item = self.report(life)
+            item.step, item.total = life.step, life.total
+            self.observe(item, life, rows[life.id][1], rows[life.id][2])
+            if life.name != 0:
+                self.put_name(item, life)
+        self.annotate()
+        for at, life in enumerate(shown if self.global_state is not None else ()):
+            self.draft.item(self.kept_items + at).global_state_at = self.draft.out.size
+            self.global_state.pack(rows[life.id][3], self.draft.out)  # an idle agent's is older
+
+    def revive(self, int place, tuple fields not None, role_name):
+        cdef Life life = Life.__new__(Life)
+        life.id, life.step, life.total, life.totals, life.name, life.owed, life.last_seen = fields
+        life.agent, life.packed_name = place, dump(life.name)
+        life.role = self.role_of(self, place, life.name, role_name)
+        if life.totals is not None:
+            self.checked_reward(life.role, life.totals)  # which makes their size known
+        return life
+
+    cdef int put_name(self, Item* item, Life life) except -1:
+        item.name_at = self.draft.out.size
+        put_count(self.draft.out, len(life.packed_name))
+        return put(self.draft.out, <const char*>life.packed_name, len(life.packed_name))
 
     cdef Life new_life(self, int agent, name, Role role):
         cdef Life life = Life.__new__(Life)
@@ -264,6 +323,13 @@ cdef class SingleSlot(Slot):
 
     cdef Life life
     cdef object step_env
+
+    cdef list places(self):
+        return [self.life]
+
+    cdef int take_places(self, list lives) except -1:
+        self.life, self.step_env = lives[0], self.driver.step
+        return 0
 
     cdef int begin(self, result) except -1:
         observation, info = expect_tuple(result, 2, "(observation, info)")

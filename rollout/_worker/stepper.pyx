@@ -23,6 +23,8 @@ from rollout._worker.slots cimport Phase, Slot
 from rollout._os.calls cimport load_acquire, move_thread, now_ns
 from rollout._codec.values cimport load
 
+from rollout._worker.resuming import GoOn
+
 cdef enum:
     SLEEP_NS = 500_000_000  # bounds the wait for a signal that lands just before the sleep
 
@@ -115,11 +117,15 @@ cdef int obey(Slot slot, Record record, Item* commands, Py_ssize_t count) except
     if commands.flags == DO_RESET:
         seed, options = load(record.blob(commands.data_at))
         return slot.reset(seed, options)
+    state = load(record.blob(commands.data_at)) if commands.flags == DO_SET_STATE else None
+    if isinstance(state, GoOn):
+        state.on_slot(slot)
+        return 0
     if not slot.started:
         # An action for the env that this one replaces, or a state for an unseeded env.
         slot.reset(None, None)
     if commands.flags == DO_SET_STATE:
         slot.draft.rewind(slot.kept_items, slot.kept_bytes)
-        slot.begin(slot.driver.set_state(load(record.blob(commands.data_at))))
+        slot.begin(slot.driver.set_state(state))
         slot.annotate()
     return 0

@@ -156,9 +156,8 @@ class Worker:
         if not has_names and self._name_role is None:
             self._role_of(slot, 0, 0)  # the spaces are known without a reset
 
-    def _role_of(self, slot: Slot, place: int, agent: Any) -> Role:
-        name = None
-        if self._name_role is not None:
+    def _role_of(self, slot: Slot, place: int, agent: Any, name: str | None = None) -> Role:
+        if name is None and self._name_role is not None:
             name = self._name_role(self._env_ids[slot.index], agent)
             if not isinstance(name, str):
                 raise TypeError(f"expected roles() to return a str, found {name!r}")

@@ -19,7 +19,7 @@ class NextStepCheck:
 
     def __init__(self, space: Any, size: int) -> None:
         self._layout, self._size = layout_of(space), size
-        self._confirmed = self._unpaid_step = self._moved = False
+        self.confirmed = self._unpaid_step = self._moved = False
 
     def reset(self, observations: Any) -> None:
         self._ended = np.zeros(self._size, bool)
@@ -30,7 +30,7 @@ class NextStepCheck:
         unpaid = np.asarray(rewards) == 0
         if (resetting & (ended | ~unpaid)).any():
             raise _undeclared("it went on playing in the step after an episode's end")
-        if self._confirmed:
+        if self.confirmed:
             return
         self._unpaid_step |= bool((unpaid & ~resetting).any())
         if self._moved and not (resetting | ended).any():
@@ -41,7 +41,7 @@ class NextStepCheck:
         if resetting.any():
             if self._unpaid_step and not (self._moved and at_start[resetting].all()):
                 raise _undeclared("its steps do not show when it resets")
-            self._confirmed = True
+            self.confirmed = True
         elif self._moved and at_start[ended].any():
             raise _undeclared("an episode ended on its first observation")
 

@@ -105,6 +105,8 @@ class HostDriver(Driver):
     """
 
     size: int
+    #: While this is set, an episode's end is delivered only once the next step has not raised.
+    unsure_of_resets = False
 
     def state_space(self) -> Any:
         raise TypeError("a hosted vector env has no global state, found global_state=True")

@@ -29,7 +29,7 @@ _ONE_PER_PROCESS = {
 
 def needs_own_process(driver: Driver) -> bool:
     if driver.shares_unchecked:
-        return _uses_process_wide_simulator(driver.env)
+        return uses_process_wide_simulator(driver.env)
     return not _keeps_to_itself(driver.env)
 
 
@@ -59,7 +59,7 @@ def _keeps_to_itself(env: Any) -> bool:
     return getattr(env, "render_mode", None) != "human"  # pygame has one window
 
 
-def _uses_process_wide_simulator(env: Any) -> bool:
+def uses_process_wide_simulator(env: Any) -> bool:
     """Whether the env's own code and attributes lead to one, which it may start only later."""
     if "pybullet" in sys.modules and sys.modules["pybullet"].isConnected():
         return True

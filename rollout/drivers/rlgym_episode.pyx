@@ -11,6 +11,7 @@ cdef bint anybody(flags) except -1:
 
 
 @cython.final
+@cython.auto_pickle(True)
 cdef class Episode:
     """An agent that is done has no more rows, but the env goes on getting its last action."""
 

@@ -80,6 +80,7 @@ class VectorDriver(HostDriver):
             self._mode, self._check = AutoresetMode.SAME_STEP, None
         if self._check:
             self._check.step(observations, rewards, ended)
+            self.unsure_of_resets = not self._check.confirmed
             return observations, rewards, terminated, truncated, infos, None
         finals = {env: self._take_final(infos or [{}] * self.size, env) for env in envs}
         for info in infos or ():

@@ -2,6 +2,9 @@
 
 import pickle
 import random
+import threading
+from collections import defaultdict
+from contextlib import ExitStack
 
 import gymnasium
 import numpy as np
@@ -116,3 +119,95 @@ def test_set_state_on_an_env_without_it_leaves_the_pool_usable(env, message):
         with pytest.raises(rollout.EnvError, match=message):
             pool.set_state(0, "anything")
         assert len(rollout.concat([first, collector.collect(steps=3)])) == 8
+
+
+def remembering(batch):
+    """Its choice among the legal actions depends on all that its life has seen."""
+    obs = batch.obs["observation"] if isinstance(batch.obs, dict) else batch.obs
+    seen = obs.reshape(len(batch), -1).sum(1) + (0 if batch.state is None else batch.state[0])
+    choice = (997 * seen).astype(int)
+    if isinstance(batch.obs, dict):
+        legal = [np.flatnonzero(mask) for mask in batch.obs["action_mask"]]
+        return rollout.Act(
+            [m[c % len(m)] for m, c in zip(legal, choice, strict=True)], {"seen": seen}, [seen]
+        )
+    action = np.tile(np.sin(seen)[:, None], 3) if obs.shape[1] == 11 else choice % 2
+    return rollout.Act(action, {"seen": seen}, [seen])
+
+
+def connect_four():
+    from pettingzoo.classic import connect_four_v3
+
+    return connect_four_v3.env()
+
+
+def spread():
+    from mpe2 import simple_spread_v4
+
+    return simple_spread_v4.parallel_env(max_cycles=8)
+
+
+def by_side(env_id, agent):
+    return agent
+
+
+EXACT = {
+    "global generators": (Dice, {}),
+    "MuJoCo": ("Hopper-v5", {}),
+    "host": (lambda: gymnasium.make_vec("CartPole-v1", 3), {}),
+    "turns": (connect_four, {"roles": by_side}),
+    "agents": (spread, {"global_state": True}),
+}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("kind", EXACT)
+def test_episodes_under_way_go_on_exactly(kind, workers):
+    env, options = EXACT[kind]
+    policy = defaultdict(lambda: remembering, player_0=remembering, player_1=remembering)
+
+    def opened(seed):
+        pool = stack.enter_context(
+            rollout.Pool(env, 3, num_workers=workers, seed=seed, ordered=True, **options)
+        )
+        return rollout.Collector(pool, policy if "roles" in options else remembering)
+
+    with ExitStack() as stack:
+        first, second = opened(0), opened(1)
+        before = first.collect(steps=13)
+        second.load_state_dict(pickle.loads(pickle.dumps(first.state_dict(envs=True))))
+        runs = [rollout.concat([before, each.collect(steps=30)]) for each in (first, second)]
+    for role in runs[0] if "roles" in options else [None]:
+        whole, resumed = (run if role is None else run[role] for run in runs)
+        names = "obs action reward next_obs terminated t life step next_row extras global_state"
+        for name in names.split():
+            np.testing.assert_equal(getattr(resumed, name), getattr(whole, name), name)
+        np.testing.assert_equal(resumed.episodes.returns, whole.episodes.returns)
+        np.testing.assert_equal(resumed.bootstrap.state, whole.bootstrap.state)
+
+
+class Locked(Dice):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+
+def pong():
+    import ale_py
+
+    return ale_py.AtariEnv("pong")
+
+
+@pytest.mark.parametrize(("env", "name"), [(Locked, "lock"), (pong, "ALEInterface")])
+def test_an_env_that_cannot_be_pickled_with_its_state_is_named(env, name):
+    with rollout.Pool([env], num_workers=1) as pool:
+        collector = rollout.Collector(pool, ones)
+        with pytest.raises(rollout.EnvError, match=f"env 0.*cannot be pickled.*{name}"):
+            collector.state_dict(envs=True)
+        assert len(collector.collect(steps=2)) == 2
+
+
+def test_saved_envs_need_a_pool_of_the_same():
+    with rollout.Pool(Dice, 2, num_workers=0) as two, rollout.Pool(Dice, 1, num_workers=0) as one:
+        state = rollout.Collector(two, ones).state_dict(envs=True)
+        with pytest.raises(ValueError, match=r"saved envs \[0, 1\], found \[0\]"):
+            rollout.Collector(one, ones).load_state_dict(state)

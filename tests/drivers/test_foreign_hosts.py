@@ -136,6 +136,26 @@ def test_a_host_whose_resets_cannot_be_placed_is_an_error(factory, finding):
         rollout.Collector(pool, random_policy()).collect(steps=3)
 
 
+def test_no_end_is_delivered_before_the_host_has_shown_when_it_resets():
+    with rollout.Pool(partial(Homemade, "unknown", noise=0.5), num_workers=0) as pool:
+        collector = rollout.Collector(pool, random_policy())
+        data = collector.collect(steps=2)  # env 0 has ended, and shows its next episode's start
+        assert data.next_obs[:, 0].tolist() == [1, 1, 2]
+        with pytest.raises(rollout.EnvError, match="autoreset_mode"):
+            collector.collect(steps=1)
+
+
+def test_an_end_that_waited_for_that_comes_in_the_next_call():
+    def collected(*calls):
+        with rollout.Pool(HOSTS["next step"], num_workers=0, seed=0) as pool:
+            collector = rollout.Collector(pool, lambda batch: batch.step % 2)
+            return rollout.concat(collector.collect(steps=steps) for steps in calls)
+
+    whole, joined = collected(7), collected(2, 5)
+    for name in ("t", "env_id", "obs", "action", "next_obs", "truncated", "next_row"):
+        np.testing.assert_array_equal(getattr(joined, name), getattr(whole, name), name)
+
+
 def test_an_undeclared_cartpole_replays():
     def hushed():
         host = cartpoles()
