@@ -33,7 +33,6 @@ from rollout.actors.supervisor import Check, Supervisor
 from rollout.errors import UsageError
 
 _WATCH_SECONDS = 0.5
-_STATS_SECONDS = 0.25  # for an actor to come to the end of a batch
 
 Self = TypeVar("Self")
 
@@ -263,14 +262,11 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
     def stats(self) -> dict[str, Any]:
         """Those of `Pool`, with counts summed and times averaged.
 
-        Those of an actor that is slow to answer are as of its last reply.
+        Those of an actor that is on Ray, or slow to answer, are as of its last reply.
         """
         with suppress(UsageError), self._exclusive():
             if self._supervisor.refusal is None:
-                for actor in self._actors:
-                    if actor.started and not actor.accesses:
-                        actor.access(None)
-                self._supervisor.receive_accesses(_STATS_SECONDS)
+                self._supervisor.refresh_stats()
         return self._totals()
 
     def _totals(self) -> dict[str, Any]:

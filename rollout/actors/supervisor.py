@@ -75,6 +75,10 @@ class Supervisor(Generic[HandleT]):
         """An actor's value, with arrays that the caller may write to."""
         return value
 
+    def refresh_stats(self) -> None:
+        """Every reply brings them. Asking for more is for actors that are near."""
+        self.receive_accesses(0)
+
     def _place(self, actors: list[HandleT], check: Check) -> None:
         """Give each a process that runs, or give up."""
         raise NotImplementedError
@@ -197,17 +201,18 @@ class Supervisor(Generic[HandleT]):
             closing[actor.send("close")] = actor
             actor.flush()
         calls = [(a, call) for a in self.running for call in a.calls if call.pending]
-        awaited = [*closing, *(call.reference for _, call in calls)]
+        owners = closing | {call.reference: actor for actor, call in calls}
+        awaited = list(owners)
         began = time.monotonic()
         while len(ready := self._all_within(patience, awaited, check)) < len(awaited):
-            pings = {a.send("ping"): a for reply, a in closing.items() if reply not in ready}
+            pings = {a.send("ping"): a for a in {owners[r] for r in awaited if r not in ready}}
             limits = [0.0]
             for ping in self._all_within(_PING_SECONDS, list(pings), check):
                 with contextlib.suppress(Lost):  # the timeout is for each env that is closing
                     envs = len(pings[ping].env_ids) * pings[ping].get(ping)
                     limits.append(self.settings.close_timeout * (1 + envs))
             if time.monotonic() - began > max(limits):
-                ready = self.within(0, awaited, len(awaited))
+                ready = self.within(POLL_SECONDS, awaited, len(awaited))
                 break
             self._answered_at = time.monotonic()
         for actor, call in calls:

@@ -22,6 +22,7 @@ from rollout.actors.spec import ActorSpec
 from rollout.actors.supervisor import Check, Settings, Supervisor
 
 _CLOSE_SECONDS = 3.0  # after which actors that are closing must show that they still answer
+_STATS_SECONDS = 0.25  # for an actor to come to the end of a batch
 _EXIT_SECONDS = 2.0  # for an actor's exit handlers, or to get out of building its pool
 
 
@@ -57,6 +58,12 @@ class LocalSupervisor(Supervisor[LocalHandle]):
                 return ready
             mailbox.wait([actor.running[1] for actor in self.actors if actor.running], left)
             left = deadline - time.monotonic()
+
+    def refresh_stats(self) -> None:
+        for actor in self.running:
+            if not actor.accesses:
+                actor.access(None)
+        self.receive_accesses(_STATS_SECONDS)
 
     def _place(self, actors: list[LocalHandle], check: Check) -> None:
         for actor in actors:
