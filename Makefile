@@ -12,17 +12,20 @@ export CC := ccache $(patsubst ccache,,$(CC))
 endif
 
 INSTALL = $(@D)/bin/uv pip install --quiet --python $(@D)
-CYTHON := $(wildcard rollout/*.pyx rollout/*.pxd rollout/*/*.pyx rollout/*/*.pxd)
+CYTHON := $(wildcard rollout/*.pyx rollout/*.pxd rollout/*/*.pyx rollout/*/*.pxd \
+	rollout/*/*/*.pyx rollout/*/*/*.pxd)
 SOURCES := setup.py pyproject.toml $(CYTHON) $(wildcard rollout/*/*.h)
 STUBBED := $(subst /,.,$(basename $(filter %.pyx,$(CYTHON))))
 CORE_TESTS := tests/test_shm.py tests/codec tests/scheduler tests/pool/test_pool.py \
 	tests/collect/test_collector.py tests/worker/test_generators.py
 # These import torch or the like, after which a pool takes far longer to start. So they run apart.
-LARGE_IMPORTS := tests/torch tests/docs/test_ppo.py tests/ray/test_noise.py \
-	tests/collect/test_policy_state.py \
-	$(patsubst %,tests/adapters/test_%.py,sb3 sb3_matches sb3_padding mushroom) \
+LARGE_IMPORTS := tests/torch tests/jax tests/collect/test_policy_state.py \
+	tests/actors/test_noise.py tests/actors/test_policies.py tests/runs/test_onnx.py \
+	$(patsubst %,tests/docs/test_%.py,examples ppo ppo_continuous) \
+	$(patsubst %,tests/adapters/test_%.py,sb3 sb3_masks sb3_matches sb3_padding mushroom rlgym_learn) \
+	$(patsubst %,tests/data/test_%.py,learning_peers scores values) \
 	$(patsubst %,tests/dataset/test_%.py,commands objects round_trip) \
-	$(patsubst %,tests/drivers/test_%.py,foreign_hosts lists old_gym pettingzoo)
+	$(patsubst %,tests/drivers/test_%.py,foreign_hosts isolation lists old_gym pettingzoo rllib)
 SANITIZED_TESTS ?= $(CORE_TESTS) tests/failures/test_damage.py
 FUZZ ?= --pools 500 --values 100000
 

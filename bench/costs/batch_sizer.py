@@ -16,7 +16,7 @@ from bench import envs
 from bench.compare.report import per_second, table
 from bench.compare.spec import CPUS
 from rollout._collect.policy_runner import Policy
-from rollout._pool import worker_handle
+from rollout._pool import shard
 
 Turn = Callable[[rollout.Pool, Policy], int]  # does some work, and counts its transitions
 
@@ -73,7 +73,7 @@ def hand_settings(make_pool: partial, stack: ExitStack) -> dict[str, tuple[rollo
     """A pool for each grouping, which is no setting of the pool, each with several minimums."""
     settings = {}
     for groups in (1, 2, 4):
-        with patch.object(worker_handle, "GROUPS", groups):
+        with patch.object(shard, "GROUPS", groups):
             pool = stack.enter_context(make_pool())
         if (total := groups * pool.num_workers) <= pool.num_envs:
             for minimum in sorted({1, 2, 3, total // 4, total // 2, total}):

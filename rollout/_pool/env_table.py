@@ -4,8 +4,9 @@ from rollout._os.interrupts import Deferral
 from rollout._pool.arguments import count
 from rollout._pool.launcher import Factory, Launcher
 from rollout._pool.settings import MAX_WORKERS
+from rollout._pool.shard import Shard
 from rollout._pool.supervisor import Supervisor
-from rollout._pool.worker_handle import Shard, combined
+from rollout._pool.worker_handle import combined
 from rollout._scheduler.state import EnvState, State
 from rollout.errors import UsageError
 

@@ -13,8 +13,9 @@ from rollout._pool.placement import Placement
 from rollout._pool.replies import hear_replies
 from rollout._pool.roles import Roles
 from rollout._pool.settings import Settings
+from rollout._pool.shard import Shard
 from rollout._pool.watchdog import Watchdog
-from rollout._pool.worker_handle import Shard, WorkerHandle, combined, envs_in_words
+from rollout._pool.worker_handle import WorkerHandle, combined, envs_in_words
 from rollout._scheduler import forks
 from rollout._scheduler.scheduler import Scheduler
 from rollout._scheduler.selector import Selector

@@ -5,6 +5,7 @@ import random
 import threading
 from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 from gymnasium import spaces
 
 import rollout
+from tests.support.games import Scramble
 
 
 class Dice(gymnasium.Env):
@@ -123,15 +125,14 @@ def test_set_state_on_an_env_without_it_leaves_the_pool_usable(env, message):
 
 def remembering(batch):
     """Its choice among the legal actions depends on all that its life has seen."""
-    obs = batch.obs["observation"] if isinstance(batch.obs, dict) else batch.obs
-    seen = obs.reshape(len(batch), -1).sum(1) + (0 if batch.state is None else batch.state[0])
-    choice = (997 * seen).astype(int)
-    if isinstance(batch.obs, dict):
-        legal = [np.flatnonzero(mask) for mask in batch.obs["action_mask"]]
-        return rollout.Act(
-            [m[c % len(m)] for m, c in zip(legal, choice, strict=True)], {"seen": seen}, [seen]
-        )
-    action = np.tile(np.sin(seen)[:, None], 3) if obs.shape[1] == 11 else choice % 2
+    fields = batch.obs if isinstance(batch.obs, dict) else {"observation": batch.obs}
+    obs = fields["observation"].reshape(len(batch), -1)
+    seen = obs.sum(1) + (0 if batch.state is None else batch.state[0])
+    masks = fields.get("action_mask", batch.infos.values("action_mask", [1, 1]))
+    legal = zip(map(np.flatnonzero, masks), (997 * seen).astype(int), strict=True)
+    action = [choices[number % len(choices)] for choices, number in legal]
+    if obs.shape[1] == 11:  # Hopper
+        action = np.tile(np.sin(seen)[:, None], 3)
     return rollout.Act(action, {"seen": seen}, [seen])
 
 
@@ -139,12 +140,6 @@ def connect_four():
     from pettingzoo.classic import connect_four_v3
 
     return connect_four_v3.env()
-
-
-def spread():
-    from mpe2 import simple_spread_v4
-
-    return simple_spread_v4.parallel_env(max_cycles=8)
 
 
 def by_side(env_id, agent):
@@ -156,7 +151,7 @@ EXACT = {
     "MuJoCo": ("Hopper-v5", {}),
     "host": (lambda: gymnasium.make_vec("CartPole-v1", 3), {}),
     "turns": (connect_four, {"roles": by_side}),
-    "agents": (spread, {"global_state": True}),
+    "idle agents": (partial(Scramble, parts=(2,)), {"global_state": True}),
 }
 
 
