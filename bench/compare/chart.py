@@ -37,7 +37,7 @@ def draw_race(axes: Axes, race: Race, slots: int, against: str) -> None:
         if entry.error is None:
             label, end = per_second(entry.rate), max(entry.rates) / unit
             if against == BEST_PEER and entry.role == "rollout":
-                label += f", {entry.rate / unit:.1f}x"
+                label += f", {entry.rate / unit:.2f}x"
             axes.barh(row, entry.rate / unit, height=0.72, color=COLOURS[entry.role])
             axes.hlines(row, min(entry.rates) / unit, end, color=INK, linewidth=1)
         axes.annotate(
@@ -53,7 +53,7 @@ def draw_race(axes: Axes, race: Race, slots: int, against: str) -> None:
     title = race.title or race.workload
     longest = max(max(entry.rates) for entry in race.finishers) / unit
     if against == BEST_PEER:
-        axes.set_xlim(0, longest * 1.4)
+        axes.set_xlim(0, longest * 1.45)
         axes.xaxis.set(major_locator=MaxNLocator(5, integer=True), major_formatter="{x:g}x")
     else:
         title += f" (limit {per_second(unit)})"

@@ -20,11 +20,16 @@ from bench.compare.contenders import Counts
 from bench.compare.spec import HIDDEN, Workload
 
 NEVER = 10**6  # seconds
-TANH_PAIR = {"nonlinearity": "tanh", "actor_critic_share_weights": False}
 NETWORKS = {
-    "mlp": TANH_PAIR | {"use_rnn": False, "encoder_mlp_layers": [HIDDEN, HIDDEN]},
-    "lstm": TANH_PAIR
-    | {
+    "mlp": {
+        "use_rnn": False,
+        "nonlinearity": "tanh",
+        "encoder_mlp_layers": [HIDDEN, HIDDEN],
+        "actor_critic_share_weights": False,
+    },
+    # It fails on an LSTM each for actor and critic, so they share one, and the layers after it.
+    "lstm": {
+        "nonlinearity": "tanh",
         "encoder_mlp_layers": [],
         "rnn_type": "lstm",
         "rnn_size": HIDDEN,
@@ -117,6 +122,9 @@ def _make_env(workload: Workload, *_: Any, **__: Any) -> gym.Env:
     if workload.make_env is envs.cheetah:
         return gym.make("HalfCheetah-v4")
     if workload.make_env is envs.pong:
+        from ale_py.registration import register_v5_envs
+
+        register_v5_envs()  # ale-py does so by itself only under Gymnasium 1.
         stack = gym.wrappers.FrameStack(envs.pong_frames(), 4)
         return gym.wrappers.TransformObservation(stack, lambda frames: frames[:])
     return workload.make_env()

@@ -15,6 +15,8 @@ OURS = [ON_POLICY, LAGGING, EAGER]
 
 LOOP = Contender("sync-loop", "single_file:ppo")
 ASYNC_LOOP = replace(LOOP.using(subprocesses=True), name="async-loop")
+# Its resets are cheaper. Each end costs it a row, which is not counted.
+NEXT_STEP_LOOP = replace(LOOP.using(autoreset="NextStep"), name="sync-loop-next-step")
 SB3 = Contender("sb3", "sb3:ppo")
 TORCHRL = Contender("torchrl", "torchrl:ppo")
 TORCHRL_AHEAD = replace(TORCHRL.using(processes=CPUS, ahead=True), name="torchrl-async")
@@ -37,7 +39,12 @@ WORKLOADS = [
         64,
         BINARY,
         [Target(2.4)],
-        [*OURS, *PEERS, replace(SAMPLE_FACTORY, function=None, note="cannot leave out the update")],
+        [
+            *OURS,
+            NEXT_STEP_LOOP,
+            *PEERS,
+            replace(SAMPLE_FACTORY, function=None, note="cannot leave out the update"),
+        ],
         training=Training(epochs=0),
         title="CartPole, collecting only",
     ),
@@ -47,7 +54,7 @@ WORKLOADS = [
         64,
         BINARY,
         both_ways(2),
-        [*OURS, *PEERS, SAMPLE_FACTORY],
+        [*OURS, NEXT_STEP_LOOP, *PEERS, SAMPLE_FACTORY],
         training=Training(),
         title="CartPole",
     ),
@@ -68,7 +75,7 @@ WORKLOADS = [
         64,
         BINARY,
         both_ways(1),
-        [*OURS, *PEERS, SAMPLE_FACTORY],
+        [*OURS, *PEERS, replace(SAMPLE_FACTORY, role="reference", note="half the network")],
         training=Training("lstm"),
         title="CartPole, LSTM",
     ),
