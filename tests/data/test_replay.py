@@ -310,6 +310,7 @@ def flip_last_row(obs):
         (spoiled("next_obs", flip_last_row), "stack of 4 frames.* row 26"),
         (lambda data: data.map_obs(lambda obs: obs[:, ::-1]), "oldest first"),
         (spoiled("obs", lambda obs: obs / 255), "obs to have uint8 .* found float64"),
+        (spoiled("next_obs", lambda obs: obs[:, :2]), r"next_obs to have .* \(4, 5, 6\)"),
         (spoiled("obs", lambda obs: {"x": obs}), "obs to have one array"),
         (spoiled("obs", lambda obs: obs[1:]), "27 rows of obs, found 26"),
         (spoiled("action", lambda action: action[:, None]), r"action .* shape \(1,\)"),

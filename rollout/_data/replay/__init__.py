@@ -1,1 +1,1 @@
-"""`Replay`: a `ring` of linked rows, the `columns` that hold their data, and its `file`."""
+"""`Replay`: its `store` has a `ring` of linked rows, and `columns` that hold their data."""

@@ -37,7 +37,7 @@ def decode(empty: Any, blobs: list[bytes]) -> Any:
 
 
 def unlike(name: str, empty: Any, found: Any) -> ValueError:
-    return ValueError(f"expected {name} to have {_kind(empty)} as before, found {_kind(found)}")
+    return ValueError(f"expected {name} to have {_kind(empty)}, found {_kind(found)}")
 
 
 def _kind(leaf: Any) -> Any:

@@ -48,7 +48,7 @@ cdef class Arrays(Column):
     cdef Py_ssize_t row_bytes
     cdef list spares
 
-    cdef cnp.ndarray checked(self, array)
+    cdef cnp.ndarray checked(self, array, Side side=*)
     cdef cnp.ndarray new_rows(self, Py_ssize_t count)
 
 

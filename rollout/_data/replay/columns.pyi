@@ -1,10 +1,12 @@
 from typing import Any, final
 
 import numpy as np
+from typing_extensions import disjoint_base
 
 @final
 class Incoming: ...
 
+@disjoint_base
 class Column:
     @property
     def name(self) -> str: ...
@@ -12,6 +14,7 @@ class Column:
     def empty(self) -> Any: ...
     def __init__(self, name: str, empty: Any, capacity: int) -> None: ...
 
+@disjoint_base
 class Arrays(Column): ...
 
 @final
@@ -33,3 +36,5 @@ class Blobs(Column):
     ) -> Incoming: ...
     def state(self, size: int) -> dict[str, Any]: ...
     def restore(self, size: int, state: dict[str, Any]) -> None: ...
+
+__pyx_capi__: dict[str, object]

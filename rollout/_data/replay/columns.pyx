@@ -75,7 +75,7 @@ cdef class Arrays(Column):
         self.row_bytes = empty.itemsize * np.prod(np.shape(empty)[1:], dtype=int)
         self.spares = []
 
-    cdef cnp.ndarray checked(self, array):
+    cdef cnp.ndarray checked(self, array, Side side=OBS):
         cdef cnp.ndarray empty = self.empty
         if not (
             isinstance(array, cnp.ndarray)
@@ -83,7 +83,7 @@ cdef class Arrays(Column):
             and array.shape[1:] == self.empty.shape[1:]
             and array.ndim
         ):
-            raise blobs.unlike(self.name, empty, array)
+            raise blobs.unlike(self.name if side == OBS else f"next_{self.name}", empty, array)
         return cnp.PyArray_GETCONTIGUOUS(array)
 
     cdef cnp.ndarray new_rows(self, Py_ssize_t count):

@@ -2,7 +2,6 @@
 
 import ast
 import uuid
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +14,6 @@ from rollout._tree import Ragged
 T = TypeVar("T")
 
 FORMAT, VERSION = "rollout.Replay", 1
-_DAMAGE = zipfile.BadZipFile, EOFError, SyntaxError, LookupError, TypeError, ValueError
 
 
 def write(path: Path, state: dict[str, Any]) -> None:
@@ -41,7 +39,9 @@ def read(path: Path, allow_pickle: bool, restore: Callable[[dict[str, Any]], T])
             if (found := (header["format"], header["version"])) != (FORMAT, VERSION):
                 raise ValueError(f"expected the format {(FORMAT, VERSION)}, found {found}")
             return restore(_filled(header["state"], arrays))
-        except _DAMAGE as error:
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:  # each layer has its own errors for damaged bytes
             raise ValueError(f"cannot load {path} as a Replay: {error}") from error
 
 

@@ -70,8 +70,8 @@ cdef class Frames(Arrays):
         self.scratch = np.zeros(self.row_bytes + 1, np.uint8)
 
     def accept(self, Py_ssize_t rows, values, inner, tails, places):
-        arrays = self.checked(values), self.checked(inner), self.checked(tails), places
-        cdef Incoming new = incoming(self, rows, self.row_bytes, arrays)
+        arrays = self.checked(values), self.checked(inner, NEXT_OBS), self.checked(tails, NEXT_OBS)
+        cdef Incoming new = incoming(self, rows, self.row_bytes, (*arrays, places))
         cdef Py_ssize_t good, most_good = 0
         if self.depth == 1:
             return new
