@@ -1,7 +1,8 @@
 """Estimators, sequences and `Replay` beside their peers: `python -m bench.costs.learning`.
 
 Each figure is the least CPU time of a call over several rounds, in which the two take turns. The
-peers get their data in their own layout, prepared beforehand.
+peers get their data in their own layout, prepared beforehand. The nearest thing to `sequences` in
+TorchRL is `split_trajectories`, which pads whole lives.
 """
 
 import itertools
