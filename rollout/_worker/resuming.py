@@ -49,9 +49,7 @@ class Save(NamedTuple):
     def on_slot(self, slot: Any) -> bytes:
         driver = slot.driver
         if uses_process_wide_simulator(driver.env):
-            raise TypeError(
-                "its simulator keeps the world where no pickle reaches"
-            )
+            raise TypeError("its simulator keeps the world where no pickle reaches")
         file = io.BytesIO()
         pickler = _EnvPickler(file)
         pickler.driver = driver

@@ -171,15 +171,16 @@ class Actor:
         if method == "flush":
             return self._reply(self._flush())
         self._adopt(version)
-        calls: dict[str, Callable[..., Any]] = {"evaluate": self._evaluate, "resume": self._resume}
-        return self._reply(calls.get(method, self._collector.collect)(**arguments))
+        own: dict[str, Callable[..., Any]] = {"evaluate": self._evaluate, "resume": self._resume}
+        return self._reply((own.get(method) or getattr(self._collector, method))(**arguments))
 
-    def _resume(self, seed: RunSeed, own_seed: np.random.SeedSequence) -> None:
-        """Start new episodes from this seed. The learner sees to the rest of a saved state."""
-        state = self._collector.state_dict()
-        no_calls: dict[int, list[int]] = {env_id: [] for env_id in state["calls_by_env"]}
+    def _resume(self, seed: RunSeed, own_seed: np.random.SeedSequence, saved: Any) -> None:
+        """Go on with the `saved` episodes, or start new ones. The learner sees to the rest."""
+        now = self._collector.state_dict()
+        state = saved or now | {"seeds": Seeds(seed, []).state_dict()}
+        no_calls: dict[int, list[int]] = {env_id: [] for env_id in now["calls_by_env"]}
         self._collector.load_state_dict(
-            state | {"seeds": Seeds(seed, []).state_dict(), "calls_by_env": no_calls}
+            state | {"counters": now["counters"], "calls_by_env": no_calls}
         )
         self._launch = self._launch._replace(own_seed=own_seed)
         reseed(self._wrapped.policies, own_seed)

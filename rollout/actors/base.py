@@ -155,34 +155,40 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
             finally:
                 self._drop_calls()
 
-    def state_dict(self) -> dict[str, Any]:
-        """The run's version, seeds, counters and kept calls, as plain data for a checkpoint."""
-        return resuming.save(self._supervisor, self.version, self.stats())
+    def state_dict(self, *, envs: bool = False) -> dict[str, Any]:
+        """The run's version, seeds, counters and kept calls, as plain data for a checkpoint.
+
+        With `envs`, also the episodes under way. It then raises as `rollout.Collector`'s does,
+        and `UsageError` while there are rows to `flush`.
+        """
+        state = resuming.save(self._supervisor, self.version, self.stats())
+        if envs:
+            self._need_no_calls("an earlier collect()")
+            state["actors"] = self._ask_each("state_dict", lambda _: {"envs": True})
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on with that run: every env starts an episode that it has not played.
+        """Go on with that run: its episodes if it has them, or else ones that it has not played.
 
         Raises:
             ValueError: It is no such state, or that of another number of envs.
             EnvError: A kept call has failed.
         """
-        resuming.check(state, self.num_envs)
+        resuming.check(state, self.num_envs, len(self._actors))
         self._need_no_calls("an earlier collect()")
         supervisor = self._supervisor
 
         def seeds(actor: ActorHandle) -> dict[str, Any]:
-            return {"seed": supervisor.seed, "own_seed": actor.new_seeds(supervisor.seed)[1]}
+            saved = state["actors"][self._actors.index(actor)] if "actors" in state else None
+            own_seed = actor.new_seeds(supervisor.seed)[1]
+            return {"seed": supervisor.seed, "own_seed": own_seed, "saved": saved}
 
         with self._exclusive() as check:
             supervisor.start(check)
             for access in resuming.calls_to_make(supervisor, state):
                 self._env_calls.send(access, self._exclusive).result()
             resuming.reseed(supervisor, state)
-            try:
-                for _ in self._gather(check, "resume", seeds, 1):
-                    pass
-            finally:
-                self._drop_calls()
+            self._ask_each("resume", seeds)
             number = self._version.number + 1
             self._version = replace(self._version, number=number, label=state["policy_version"])
             self._earlier_counts.subtract({key: self._totals()[key] for key in merge.COUNTERS})
@@ -302,6 +308,15 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
             self._supervisor.start(check)
             ids = self.env_ids if env_ids is None else id_list(env_ids)
             return self._env_calls.send(Access.of(f, ids, effect, on_driver), self._exclusive)
+
+    def _ask_each(self, method: str, arguments: Callable[[ActorHandle], Any]) -> list[Any]:
+        with self._exclusive() as check:
+            try:
+                for _ in self._gather(check, method, arguments, 1):
+                    pass
+                return self._values()
+            finally:
+                self._drop_calls()
 
     def _gather(
         self, check: Check, method: str, arguments: Callable[[ActorHandle], Any], depth: int

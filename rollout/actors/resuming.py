@@ -27,12 +27,14 @@ def save(supervisor: Supervisor[Any], version: int, stats: dict[str, Any]) -> di
     }
 
 
-def check(state: Any, num_envs: int) -> None:
+def check(state: Any, num_envs: int, actors: int) -> None:
     if not isinstance(state, Mapping) or state.get("format") != _FORMAT:
         found = f"the keys {list(state)}" if isinstance(state, Mapping) else type(state).__name__
         raise ValueError(f"expected what state_dict() of actors has returned, found {found}")
     if state["num_envs"] != num_envs:
         raise ValueError(f"expected the state of {num_envs} envs, found {state['num_envs']}")
+    if (saved := len(state.get("actors", range(actors)))) != actors:
+        raise ValueError(f"expected the {saved} actors whose envs were saved, found {actors}")
 
 
 def reseed(supervisor: Supervisor[Any], state: Mapping[str, Any]) -> None:

@@ -188,6 +188,21 @@ def test_a_resumed_run_has_its_version_and_settings_and_repeats_nothing():
     assert len(set(data.extras["own"])) == len(data)
 
 
+def test_episodes_under_way_go_on_in_other_actors():
+    def opened(seed, actors=2):
+        sizes = {"actors": actors, "num_envs": 4 // actors, "num_workers": 0}
+        return Collector("CartPole-v1", lambda batch: batch.step % 2, seed=seed, **sizes)
+
+    with opened(0) as first, opened(1) as second, opened(1, actors=1) as other:
+        before = first.collect(steps=5)
+        second.load_state_dict(state := first.state_dict(envs=True))
+        whole, resumed = (rollout.concat([before, c.collect(steps=50)]) for c in (first, second))
+        with pytest.raises(ValueError, match="the 2 actors whose envs were saved, found 1"):
+            other.load_state_dict(state)
+    for name in ("obs", "life", "next_row"):
+        np.testing.assert_array_equal(getattr(resumed, name), getattr(whole, name))
+
+
 def test_what_the_script_has_set_up_reaches_the_envs(start_method, monkeypatch, caplog):
     def chatty():
         logging.getLogger("simulator").info("built with %s", Counter.marker)
