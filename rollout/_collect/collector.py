@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, overload
 
 from rollout._collect.evaluation import Evaluation, reset_after_evaluation
+from rollout._collect.kept_states import StateKeeper
 from rollout._collect.policy_runner import Policy, PolicyRunner
 from rollout._collect.recorder import OpenMoves, Recorder
 from rollout._collect.resuming import UnderWay
@@ -34,6 +35,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
             and every result is a dict by role.
         info_keys: Keys of each step's info to store, or a dict from keys to their defaults.
         record: With roles, those to store and count. By default all.
+        state_every: Keep the policy's state on every so many rows of a life, for `sequences`.
 
     Attributes:
         heed: Called before each batch and while waiting. If it raises, the call stops as on Ctrl-C.
@@ -47,6 +49,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
         *,
         info_keys: InfoKeys = (),
         record: Iterable[str] | None = None,
+        state_every: int | None = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -56,6 +59,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
         *,
         info_keys: InfoKeys = (),
         record: Iterable[str] | None = None,
+        state_every: int | None = None,
     ) -> None: ...
     def __init__(
         self,
@@ -64,6 +68,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
         *,
         info_keys: InfoKeys = (),
         record: Iterable[str] | None = None,
+        state_every: int | None = None,
     ) -> None:
         if isinstance(record, str):
             raise TypeError("expected record to be a list of roles, found a str")
@@ -81,6 +86,10 @@ class Collector(Generic[RolloutT, EpisodesT]):
             raise ValueError(f"expected record to name some of the roles {roles}, found {record}")
         self._info_keys = key_defaults(info_keys)
         self._threads = ThreadLimit.beside(pool)
+        self._keeper = None
+        if state_every is not None:
+            every = count("state_every", state_every)
+            self._keeper = StateKeeper(every, self._scheduler.turn_clocks)
         self._runners: list[PolicyRunner] = []  # by the number of the role
         self._recording = False  # a call is unfinished
         self._expected_steps = 0
@@ -327,6 +336,8 @@ class Collector(Generic[RolloutT, EpisodesT]):
                     rollouts[role], still_open = recorder.finish(
                         living[number], idle[number], origin, moves
                     )
+                    if self._keeper is not None:
+                        self._keeper.trim(rollouts[role])
                     if still_open:
                         self._open_moves[number] = still_open
         finally:
@@ -342,7 +353,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
         """Made when first needed, since any new life can bring a new role."""
         while number >= (known := len(self._runners)):
             layouts = self._scheduler.formats[known], self._scheduler.actions[known]
-            self._runners.append(PolicyRunner(self._core.roles[known], *layouts))
+            self._runners.append(PolicyRunner(self._core.roles[known], *layouts, self._keeper))
         return self._runners[number]
 
     def _recorder(self, number: int, lives: int) -> Recorder:

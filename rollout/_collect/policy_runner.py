@@ -6,6 +6,7 @@ from types import MethodType
 from typing import Any
 
 from rollout._codec.layout import Layout
+from rollout._collect.kept_states import StateKeeper
 from rollout._collect.recorder import Recorder
 from rollout._collect.recurrent import States
 from rollout._data.batch import Batch
@@ -31,8 +32,11 @@ class Act:
 class PolicyRunner:
     """It reads a batch's `_rows`, since the policy may edit the batch's own columns."""
 
-    def __init__(self, role: str | None, rows: RowFormat, actions: Layout) -> None:
+    def __init__(
+        self, role: str | None, rows: RowFormat, actions: Layout, keeper: StateKeeper | None
+    ) -> None:
         self.role = role
+        self._keeper = keeper
         self.recorder: Recorder | None = None  # during a call that stores this role
         self._layouts = rows, actions
         self.states = States()
@@ -90,6 +94,9 @@ class PolicyRunner:
                 raise TypeError(f"expected extras to be a dict, found {type(extras).__name__}")
             action = snapshot(action, rows, "actions")
             extras = snapshot(extras, rows, "extras") if extras is not None else {}
+            if self._keeper is not None:
+                depths = self.recorder.store.depths(batch._rows)
+                self._keeper.add(extras, batch._rows, depths, self.states, state)
             self.recorder.check(extras)
         return Act(action, extras, state)
 

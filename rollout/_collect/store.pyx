@@ -23,6 +23,7 @@ cdef struct Step:
     int64_t life
     int64_t step
     int64_t t
+    int64_t depth  # the same life's steps before this one here
     int64_t previous  # the same life's step before this one, or -1
     int64_t next  # and the one after, once that has its outcome
     int64_t tail  # where its successor is, if that is in no step
@@ -105,6 +106,21 @@ cdef class Store:
             self.step(index).step + 1 == item.step
         )
 
+    cdef inline bint goes_on(self, int64_t index, Item* item) noexcept:
+        return self.leads_to(index, item) and self.step(index).outcome >= 0
+
+    def depths(self, Rows rows not None):
+        """For each of these observations, how many steps of its life are here."""
+        cdef Py_ssize_t index
+        cdef int64_t number
+        found = np.zeros(rows.count, np.int64)
+        cdef int64_t[::1] depths = found
+        for index in range(rows.count):
+            number = self.agent_index(rows.row(index).item)[0]
+            if self.goes_on(number, rows.row(index).item):
+                depths[index] = self.step(number).depth + 1
+        return found
+
     def open(self, Rows rows not None):
         """Begin a step for each row that was given an action."""
         cdef Py_ssize_t index
@@ -119,10 +135,10 @@ cdef class Store:
             agent_index = self.agent_index(item)
             step = <Step*>extend(self.steps, sizeof(Step))
             step[0] = Step(
-                item.life, item.step, item.t, -1, -1, -1, -1, 0, item.env, item.agent, False, False
+                item.life, item.step, item.t, 0, -1, -1, -1, -1, 0, item.env, item.agent, 0, 0
             )
-            if self.leads_to(agent_index[0], item) and self.step(agent_index[0]).outcome >= 0:
-                step.previous = agent_index[0]
+            if self.goes_on(agent_index[0], item):
+                step.previous, step.depth = agent_index[0], self.step(agent_index[0]).depth + 1
             agent_index[0] = self.opened
             self.opened += 1
 

@@ -3,26 +3,18 @@
 import multiprocessing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 
 from rollout._codec.pickling import Packed
+from rollout._data.counts import count as count
 from rollout._inheritance import registry
 
 T = TypeVar("T")
 Factory = str | Callable[[], Any]
 EnvIds = int | Iterable[int] | None
-
-
-def count(name: str, value: Any, least: int = 1, most: float = 2**62) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"expected {name} to be an integer, found {value!r}")
-    if not least <= int(value) <= most:
-        bound = f"at least {least}" if int(value) < least else f"at most {most:,}"
-        raise ValueError(f"expected {name} to be {bound}, found {value}")
-    return int(value)
 
 
 def seconds(name: str, value: Any) -> float | None:

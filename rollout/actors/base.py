@@ -45,6 +45,7 @@ class ActorOptions(PoolOptions, total=False):
     lag: int
     info_keys: InfoKeys
     record: Iterable[str] | None
+    state_every: int | None
 
 
 class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):

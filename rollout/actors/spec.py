@@ -42,7 +42,8 @@ class ActorSpec(NamedTuple):
         if isinstance(env, ActorSpec):
             return env
         pool = {key: value for key, value in options.items() if key not in ("seed", "lag")}
-        collector = {key: pool.pop(key) for key in ("info_keys", "record") if key in pool}
+        keys = "info_keys", "record", "state_every"
+        collector = {key: pool.pop(key) for key in keys if key in pool}
         inspect.signature(Pool).bind(env, **pool)  # a misspelt keyword need not wait for an actor
         if "first_env_id" in pool:
             raise TypeError("first_env_id cannot be given: each actor gets its own")

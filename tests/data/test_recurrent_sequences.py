@@ -1,5 +1,6 @@
 """`sequences` cuts each life as a plain loop would."""
 
+from collections import namedtuple
 from functools import partial
 
 import numpy as np
@@ -8,9 +9,10 @@ import pytest
 import rollout
 from rollout import Ragged
 from rollout._data.sequences import STATE_KEY, sequences
+from tests.support import games
 from tests.support.agents import Churn
 from tests.support.envs import Counter, zeros
-from tests.support.rollouts import numbered
+from tests.support.rollouts import numbered, store
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +79,37 @@ def test_sequences_start_where_the_state_was_kept(length, burn_in):
     assert (found.first_rows == np.maximum(found.rows[:, burn_in] - burn_in, 0)).all()
     assert found[::-1].state["h"].tolist() == found.first_rows[::-1].tolist()
     assert found.extras == {}
+
+
+Memory = namedtuple("Memory", "seen unused")
+
+
+def remembering(batch):
+    """Its state is the sum of the life's observations, which it edits in place."""
+    seen = np.zeros((len(batch), 3)) if batch.state is None else batch.state.seen
+    extras = {"given": seen.copy()}
+    seen += batch.obs
+    turn_based = "action_mask" in batch.infos[0]
+    action = batch.infos.column("action_mask").argmax(1) if turn_based else zeros(batch)
+    return rollout.Act(action, extras, Memory(seen, None))
+
+
+@pytest.mark.parametrize("env", [Churn, games.Scramble])
+@pytest.mark.parametrize(("length", "burn_in"), [(1, 0), (2, 0), (3, 1), (2, 3)])
+def test_a_collector_keeps_the_state_only_where_sequences_start(env, length, burn_in, tmp_path):
+    with rollout.Pool(env, num_envs=3, num_workers=0, seed=0) as pool:
+        collector = rollout.Collector(pool, remembering, state_every=length)
+        parts = [collector.collect(steps=7), collector.collect(total=20)]
+        parts += [collector.collect(steps=steps) for steps in (1, 1, 12)]
+        store(tmp_path / "data", parts, both=(pool.observation_space, pool.action_space))
+    for data in parts:
+        assert data.extras[STATE_KEY].lengths.sum() == len(list(by_a_loop(data, length, 0)))
+    for data in [*filter(len, parts), rollout.concat(parts)]:
+        found = data.sequences(length, burn_in)
+        assert sorted(found.rows[found.mask]) == list(range(len(data)))
+        assert (found.state.seen == data.extras["given"][found.first_rows]).all()
+    loaded = rollout.concat(rollout.load(tmp_path / "data")).sequences(length, burn_in)
+    assert (loaded.state[0] == found.state.seen).all()
 
 
 def test_a_state_that_was_not_kept_is_an_error():

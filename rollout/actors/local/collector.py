@@ -35,7 +35,7 @@ class Collector(ActorCollector[RolloutT, EpisodesT]):
         lag: How many calls of `collect` the actors work ahead. With 0, they wait between calls.
         on_failure: With "restart", a lost actor is replaced, as is a worker inside an actor.
         max_restarts: For the actors in all, and for the workers of each.
-        info_keys, record: As for `rollout.Collector`.
+        info_keys, record, state_every: As for `rollout.Collector`.
         options: `Pool`'s other keywords, which describe one actor.
 
     Raises:
