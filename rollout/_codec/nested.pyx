@@ -24,14 +24,16 @@ cdef Layout offsets_layout = Tensor(np.int64, ())
 cdef class Fields(Layout):
     """A dict of layouts, or a tuple of them. Its batch is a dict or tuple of batches."""
 
-    cdef tuple keys, parts
+    cdef tuple keys, parts  # sorted, since spaces that agree may list their keys in other orders
+    cdef tuple declared  # the index of each key, in the space's order
     cdef bint as_tuple
     cdef bint lenient  # a dict may have more keys, which stay behind
 
     def __init__(self, parts, bint lenient=False):
         self.lenient = lenient
         self.as_tuple = isinstance(parts, tuple)
-        self.keys = tuple(range(len(parts)) if self.as_tuple else parts)
+        self.keys = tuple(range(len(parts)) if self.as_tuple else sorted(parts, key=str))
+        self.declared = () if self.as_tuple else tuple([self.keys.index(key) for key in parts])
         self.parts = tuple([parts[key] for key in self.keys])
         self.least_bytes = sum([part.least_bytes for part in self.parts])
 
@@ -53,7 +55,7 @@ cdef class Fields(Layout):
         cdef Py_ssize_t index
         if self.as_tuple:
             return tuple(values)
-        return {self.keys[index]: values[index] for index in range(len(values))}
+        return {self.keys[index]: values[index] for index in self.declared}
 
     cdef int pack(self, value, Writer out) except -1:
         cdef Py_ssize_t index = 0

@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -280,3 +281,24 @@ def test_a_space_that_nests_too_deep_is_refused():
         space = spaces.Tuple([space])
     with pytest.raises(rollout.EnvError, match="32 levels"):
         rollout.Pool(partial(Echo, space), 1, num_workers=0)
+
+
+def test_envs_may_list_the_same_keys_in_other_orders():
+    class Sided(gymnasium.Env):
+        def __init__(self, keys):
+            parts = [(key, spaces.Discrete(9)) for key in keys]
+            self.observation_space = self.action_space = spaces.Dict(parts)
+
+        def reset(self, *, seed=None, options=None):
+            return {"left": 1, "right": 2}, {}
+
+        def step(self, action):
+            return action, float(action["left"]), False, False, {}
+
+    orders = ("right", "left"), ("left", "right")
+    with rollout.Pool([lambda keys=keys: Sided(keys) for keys in orders], num_workers=2) as pool:
+        obs = pool.recv(wait_all=True).obs
+        assert list(obs) == list(pool.observation_space)
+        assert obs["left"].tolist() == [1, 1]
+        pool.send({"left": [3, 4], "right": [5, 6]})
+        assert pool.recv(wait_all=True).outcomes.reward.tolist() == [3, 4]
