@@ -92,7 +92,7 @@ def update(
 
             optimizer.zero_grad()
             loss.backward()
-            nn.utils.clip_grad_norm_(agent.parameters(), settings.max_grad_norm)
+            nn.utils.clip_grad_norm_(agent.parameters(), settings.max_grad_norm, foreach=True)
             optimizer.step()
 
 
@@ -105,12 +105,12 @@ def train(settings: Settings, report=print) -> Result:
     # `ordered` keeps batches independent of timing, so a seed gives the same run every time.
     with rollout.Pool(settings.env, settings.num_envs, seed=settings.seed, ordered=True) as pool:
         agent = Agent(pool.observation_space.shape[0], int(pool.action_space.n))
-        optimizer = torch.optim.Adam(agent.parameters(), settings.learning_rate, eps=1e-5)
-        collector = rollout.Collector(pool, Policy(agent))
+        optimizer = torch.optim.Adam(agent.parameters(), settings.learning_rate, eps=1e-5, fused=True)
+        collector = rollout.Collector(pool, Policy(agent, compile=True))
         while steps < settings.max_steps:
             data = collector.collect(steps=settings.steps)
             steps += len(data)
-            recent.extend(data.episodes.returns)
+            recent.extend(data.episodes.scores)
             if len(recent) == recent.maxlen:
                 mean_return = float(np.mean(recent))
                 report(f"{steps:>9,} steps   mean return {mean_return:6.1f}")

@@ -47,6 +47,7 @@ def train(settings: Settings) -> StopAtTarget:
         max_grad_norm=settings.max_grad_norm,
         seed=settings.seed,
         device="cpu",
+        policy_kwargs={"optimizer_kwargs": {"eps": 1e-5, "fused": True}},
     )
     stop = StopAtTarget(settings)
     model.learn(settings.max_steps, stop).env.close()
