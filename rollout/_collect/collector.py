@@ -104,7 +104,9 @@ class Collector(Generic[RolloutT, EpisodesT]):
 
     @policy.setter
     def policy(self, policy: Any) -> None:
-        self._policies: Mapping[Any, Policy] = policies(policy, self._scheduler.roles is not None)
+        by_role = policies(policy, self._scheduler.roles is not None)
+        self._core.check_spaces(by_role)
+        self._policies: Mapping[Any, Policy] = by_role
 
     def collect(self, *, steps: int | None = None, total: int | None = None) -> RolloutT:
         """A `Rollout` of `steps` steps of every env, or of at least `total` rows from the fastest.

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +34,12 @@ class Core:
     def roles(self) -> list[Any]:
         """Their names, by number. A pool without roles has one, named None."""
         return [None] if self.scheduler.roles is None else self.scheduler.roles
+
+    def check_spaces(self, policies: Mapping[Any, Any]) -> None:
+        """Let each policy that can tell, such as an exported one, refuse its role's spaces."""
+        for name, role in self.supervisor.roles.declared.items():
+            if hasattr(type(policy := policies.get(name)), "check_spaces"):
+                policy.check_spaces(*role.spaces[:2])
 
     def counters(self) -> dict[str, Any]:
         sizer = self.scheduler.sizer

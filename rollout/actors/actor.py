@@ -158,6 +158,7 @@ class Actor:
         for access in kept:
             access.send(pool).result()
         self._wrapped = _Wrapped(self._act, spec.make_policy(pool, launch))
+        pool.core.check_spaces(self._wrapped.policies)
         self._collector = spec.make_collector(pool, self._wrapped.for_collector())
         self._collector.heed = self._heed
         self._version = Version()

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable
 from copy import deepcopy
 from enum import Enum
@@ -140,7 +141,7 @@ class Compiled:
         self._scratch = Scratch()
         self._sessions: dict[Any, Session] = {}
         self._versions: list[tuple[Any, dict[Any, list[Plan]]]] = []
-        self._traced: set[Any] = set()
+        self._traces = Counter[Any]()  # by the shape of batch
         self._calls = self._retraces = 0
         self._follow()
 
@@ -179,9 +180,9 @@ class Compiled:
             if self._tracer.reads is not reads:
                 self._follow()
         plans = self._plans.setdefault(form, [])
-        if form in self._traced:
+        self._traces[form] += 1
+        if self._traces[form] > _VERSIONS:  # a single change costs a trace for every shape
             self._count_retrace(plans)
-        self._traced.add(form)
         plan = Plan(trace, self._session, self._scratch)
         plans[:] = [plan, *plans[: _PATHS - 1]]
         # The runtime rounds differently, so its result is used here too, for seeds to repeat.

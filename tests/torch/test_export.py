@@ -168,3 +168,9 @@ def test_a_file_collects_without_torch(tmp_path):
         print(data.extras["logits"].shape, "torch" in sys.modules)"""
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed == "(36, 2) False\n"
+
+
+def test_a_collector_checks_the_file_at_the_start(tmp_path):
+    export(nn.Linear(5, 1), tmp_path / "agent.onnx", spaces.Box(0, 1, (5,)))
+    with rollout.Pool("CartPole-v1", num_workers=0) as pool, pytest.raises(rollout.Misfit):
+        rollout.Collector(pool, rollout.onnx.Policy(tmp_path / "agent.onnx"))
