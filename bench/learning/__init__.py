@@ -1,0 +1,1 @@
+"""How well the examples learn: runs over seeds, and curves from their TensorBoard logs."""
