@@ -49,8 +49,7 @@ class Agent(nn.Module):
         self.q = nn.Sequential(
             nn.Linear(obs_size, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, choices)
         )
-        # A compiled policy would be traced again for each value of a plain attribute.
-        self.register_buffer("epsilon", torch.tensor(1.0))
+        self.epsilon = 1.0
 
     def forward(self, obs: Tensor) -> Tensor:
         q = self.q(obs)
@@ -108,7 +107,7 @@ def main(settings: Settings = Settings()) -> None:
         with SummaryWriter(settings.folder, purge_step=steps + 1) as log:
             while (progress := steps / settings.total_steps) < 1:
                 optimizer.param_groups[0]["lr"] = settings.learning_rate * (1 - progress)
-                agent.epsilon.fill_(max(1 - progress / settings.exploring, settings.final_epsilon))
+                agent.epsilon = max(1 - progress / settings.exploring, settings.final_epsilon)
                 data = collector.collect(steps=settings.steps)
                 replay.add(data)
                 figures = update(agent, optimizer, replay, settings)

@@ -101,7 +101,12 @@ def main(settings: Settings = Settings()) -> None:
     with gym.make(settings.env) as env:
         agent = Agent(env.observation_space.shape[0], int(env.action_space.n))
     optimizer = torch.optim.Adam(agent.parameters(), eps=1e-5, fused=True)
-    policy = Policy(agent, compile=True)
+    policy, steps = Policy(agent, compile=True), 0
+    if settings.resume:  # before the actors take their copies of the policy
+        saved = torch.load(checkpoint)
+        agent.load_state_dict(saved["agent"])
+        optimizer.load_state_dict(saved["optimizer"])
+        steps = saved["steps"]
 
     with Collector(
         settings.env,
@@ -112,15 +117,9 @@ def main(settings: Settings = Settings()) -> None:
         seed=settings.seed,
         ordered=True,
     ) as collector:
-        parts = {"agent": agent, "optimizer": optimizer, "collector": collector}
-
-        steps = 0
         if settings.resume:
-            saved = torch.load(checkpoint)
-            for name, part in parts.items():
-                part.load_state_dict(saved[name])
-            steps = saved["steps"]
-            collector.set_weights(policy.get_weights())
+            collector.load_state_dict(saved["collector"])
+        parts = {"agent": agent, "optimizer": optimizer, "collector": collector}
 
         with SummaryWriter(settings.folder, purge_step=steps + 1) as log:
             while (progress := steps / settings.total_steps) < 1:

@@ -1,12 +1,13 @@
 """`python -m bench.learning run dqn`, and then `python -m bench.learning draw out.svg runs/*/`."""
 
-import resource
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import cyclopts
+import psutil
 
 from bench.learning import chart
 from bench.learning.logs import read_tasks
@@ -31,12 +32,11 @@ def run(
     """
     for seed in seeds:
         command = [sys.executable, EXAMPLES / f"{example}.py", "--seed", str(seed), *options]
-        before = _cpu_seconds_of_children()
-        process = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            output, seconds = _finish(process)
         if process.returncode:
             raise SystemExit(f"{example} failed on seed {seed}")
-        seconds = _cpu_seconds_of_children() - before
-        result = process.stdout.splitlines()[-1]
+        result = output.splitlines()[-1]
         print(f"{example}, seed {seed}, {seconds:.0f} CPU-seconds: {result}", flush=True)
 
 
@@ -58,9 +58,15 @@ def draw(out: Path, /, *folders: cyclopts.types.ExistingDirectory) -> None:
     chart.save(tasks, out)
 
 
-def _cpu_seconds_of_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def _finish(process: psutil.Popen) -> tuple[str, float]:
+    """Its output, and its CPU time with that of its workers, which `getrusage` would leave out."""
+    seconds: dict[psutil.Process, float] = {}
+    while True:
+        for each in (process, *process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                seconds[each] = sum(each.cpu_times()[:2])
+        with suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=0.25)[0], sum(seconds.values())
 
 
 if __name__ == "__main__":
