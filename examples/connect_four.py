@@ -1,8 +1,8 @@
 """Self-play PPO on connect four: `python examples/connect_four.py --seed 1`.
 
 In half of the games the learner plays both sides, and in the others it meets a past copy of itself.
-A random player measures it, and is never trained against. The run's folder gets TensorBoard logs,
-and a checkpoint for `--resume`. It needs tensorboard and pettingzoo[classic].
+Games against a random player measure it. The run's folder gets TensorBoard logs, and a checkpoint
+for `--resume`. It needs tensorboard and pettingzoo[classic].
 """
 
 from copy import deepcopy
@@ -30,7 +30,7 @@ class Settings:
     eval_games: int = 1000  # at the end; a tenth as many after each update
     num_envs: int = 128
     steps: int = 48  # moves in each env, between updates
-    opponents: int = 20  # the agents from before this many updates are kept
+    opponents: int = 10  # past copies, taken evenly over the run
     epochs: int = 3
     minibatches: int = 16
     learning_rate: float = 2e-3  # falls to 0 over the run
@@ -38,7 +38,7 @@ class Settings:
     lam: float = 0.8
     clip: float = 0.2
     value_weight: float = 0.5
-    entropy_weight: float = 0.03
+    entropy_weight: float = 0.1  # high, or the games grow too much alike
     max_grad_norm: float = 0.5
 
     @property
@@ -155,7 +155,8 @@ def main(settings: Settings = Settings()) -> None:
         with SummaryWriter(settings.folder, purge_step=steps + 1) as log:
             while (progress := steps / settings.total_steps) < 1:
                 optimizer.param_groups[0]["lr"] = settings.learning_rate * (1 - progress)
-                past = [*past, deepcopy(agent.state_dict())][-settings.opponents :]
+                if len(past) <= progress * settings.opponents:
+                    past.append(deepcopy(agent.state_dict()))
                 opponent.load_state_dict(past[torch.randint(len(past), ())])
                 data = collector.collect(steps=settings.steps)["learner"]
                 figures = update(agent, optimizer, data, settings)

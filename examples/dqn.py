@@ -1,4 +1,4 @@
-"""Double DQN with n-step returns from a `Replay`: `python examples/dqn.py --seed 1`.
+"""Dueling double DQN with n-step returns from a `Replay`: `python examples/dqn.py --seed 1`.
 
 It suits envs with flat observations and discrete actions. The run's folder gets TensorBoard logs,
 and a checkpoint and the buffer for `--resume`. It needs tensorboard.
@@ -30,8 +30,8 @@ class Settings:
     steps: int = 64  # of each env, between updates
     minibatches: int = 48  # of an update, after which the target network catches up
     minibatch_size: int = 128
-    capacity: int = 100_000
-    n_step: int = 10
+    capacity: int = 200_000
+    n_step: int = 20
     gamma: float = 0.99
     learning_rate: float = 2e-3  # falls to 0 over the run
     final_epsilon: float = 0.02
@@ -46,30 +46,34 @@ class Settings:
 class Agent(nn.Module):
     def __init__(self, obs_size: int, choices: int) -> None:
         super().__init__()
-        self.q = nn.Sequential(
-            nn.Linear(obs_size, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, choices)
-        )
+        self.body = nn.Sequential(nn.Linear(obs_size, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU())
+        self.value, self.advantages = nn.Linear(64, 1), nn.Linear(64, choices)
         self.epsilon = 1.0
 
     def forward(self, obs: Tensor) -> Tensor:
-        q = self.q(obs)
-        explores = torch.rand(len(obs), 1) < self.epsilon
-        return torch.where(explores, torch.rand_like(q), q).argmax(1)
+        random = torch.randint(self.advantages.out_features, (len(obs),))
+        return torch.where(torch.rand(len(obs)) < self.epsilon, random, self.greedy(obs))
 
     def greedy(self, obs: Tensor) -> Tensor:
-        return self.q(obs).argmax(1)
+        return self.advantages(self.body(obs)).argmax(1)
+
+    def q(self, obs: Tensor, action: Tensor) -> Tensor:
+        features = self.body(obs)
+        advantages = self.advantages(features)
+        chosen = advantages.gather(1, action[:, None])[:, 0]
+        return self.value(features)[:, 0] + chosen - advantages.mean(1)
 
 
 def update(
     agent: Agent, optimizer: torch.optim.Optimizer, replay: rollout.Replay, settings: Settings
 ) -> dict[str, Tensor]:
-    target = deepcopy(agent.q)
+    target = deepcopy(agent)
     for _ in range(settings.minibatches):
         sample = replay.sample(settings.minibatch_size)
         obs, action, reward, next_obs, discount = to_tensors(sample, dtype=torch.float32)
         with torch.no_grad():
-            next_q = target(next_obs).gather(1, agent.greedy(next_obs)[:, None])[:, 0]
-        q = agent.q(obs).gather(1, action[:, None])[:, 0]
+            next_q = target.q(next_obs, agent.greedy(next_obs))
+        q = agent.q(obs, action)
         # `discount` covers the steps taken. It is 0 after termination, but not at a time limit.
         loss = nn.functional.mse_loss(q, reward + discount * next_q)
 

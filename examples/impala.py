@@ -32,7 +32,7 @@ class Settings:
     num_envs: int = 16  # of each actor
     lag: int = 1  # how many rollouts the actors work ahead
     steps: int = 32  # of each env, between updates
-    learning_rate: float = 3e-3  # falls to 0 over the run
+    learning_rate: float = 2e-3  # falls to 0 over the run
     gamma: float = 0.99
     value_weight: float = 0.5
     entropy_weight: float = 0.001

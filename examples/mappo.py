@@ -23,7 +23,7 @@ from rollout.torch import Normalizer, Policy, to_tensors
 @dataclass(frozen=True)
 class Settings:
     seed: int = 1
-    total_steps: int = 450_000  # of agents, so three to a step of an env
+    total_steps: int = 240_000  # of agents, so three to a step of an env
     runs: Path = Path("runs")  # gets a folder for this seed
     resume: bool = False
     eval_episodes: int = 200

@@ -25,7 +25,7 @@ HIDDEN = 32
 class Settings:
     seed: int = 1
     memory: bool = True
-    total_steps: int = 150_000
+    total_steps: int = 100_000
     runs: Path = Path("runs")  # gets a folder for this seed
     resume: bool = False
     eval_episodes: int = 1000
@@ -86,11 +86,11 @@ class Agent(nn.Module):
 
     def forward(self, obs: Tensor, state: Tensor | None = None) -> rollout.Act:
         """The collector gives each life its own `state` back, and zeros where a life starts."""
-        before = obs.new_zeros(len(obs), HIDDEN) if state is None else state
-        log_probs, value, after = (part[:, 0] for part in self.unroll(obs[:, None], before))
+        state = obs.new_zeros(len(obs), HIDDEN) if state is None else state
+        log_probs, value, state = (part[:, 0] for part in self.unroll(obs[:, None], state))
         action = torch.multinomial(log_probs.exp(), 1)
-        extras = {"log_prob": log_probs.gather(1, action)[:, 0], "value": value, "state": before}
-        return rollout.Act(action[:, 0], extras, after)
+        extras = {"log_prob": log_probs.gather(1, action)[:, 0], "value": value}
+        return rollout.Act(action[:, 0], extras, state)
 
     def unroll(self, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log-probabilities, values and states along sequences, as `[sequences, steps, ...]`."""
@@ -117,7 +117,7 @@ def update(
     for _ in range(settings.epochs):
         for numbers in torch.randperm(len(sequences)).chunk(settings.minibatches):
             batch = sequences[numbers]
-            obs, state = to_tensors((batch.obs, data.extras["state"][batch.first_rows]))
+            obs, state = to_tensors((batch.obs, batch.state))
             log_probs, value = (part[batch.mask] for part in agent.unroll(obs, state)[:2])
             rows = batch.rows[batch.mask]  # the mask leaves out the padding
             columns = data.action, data.extras["log_prob"], *estimates
@@ -150,7 +150,8 @@ def main(settings: Settings = Settings()) -> None:
     with rollout.Pool(make_env, settings.num_envs, seed=settings.seed, ordered=True) as pool:
         agent = Agent(pool.observation_space.shape[0], int(pool.action_space.n), settings.memory)
         optimizer = torch.optim.Adam(agent.parameters(), eps=1e-5, fused=True)
-        collector = rollout.Collector(pool, Policy(agent, compile=True))
+        policy = Policy(agent, compile=True)
+        collector = rollout.Collector(pool, policy, state_every=settings.sequence_length)
         parts = {"agent": agent, "optimizer": optimizer, "collector": collector}
 
         steps = 0

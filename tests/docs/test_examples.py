@@ -81,7 +81,7 @@ def test_the_recurrent_learner_sees_what_the_actor_saw(memory):
     agent = ppo_recurrent.Agent(2, 3, memory)
     settings = ppo_recurrent.Settings(sequence_length=4, **_PPO)
     with rollout.Pool(ppo_recurrent.make_env, 4, num_workers=0, seed=0) as pool:
-        collector = rollout.Collector(pool, Policy(agent))
+        collector = rollout.Collector(pool, Policy(agent), state_every=4)
         collector.collect(steps=5)  # so that the rollout starts in mid-life
         data = collector.collect(steps=60)
     figures = ppo_recurrent.update(agent, torch.optim.Adam(agent.parameters()), data, settings)
