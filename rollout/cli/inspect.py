@@ -84,6 +84,8 @@ def _role_lines(dataset: Dataset, role: Role) -> list[tuple[str, str]]:
         lengths.add(steps)
         terminated += int(episodes.terminated[~is_unscored(episodes)].sum())
     spaces = {"observations": dataset.observation_space, "actions": dataset.action_space}
+    if role.state_space is not None:
+        spaces["global state"] = dataset.state_space
     lines = [
         (label, " ".join(str(space if role.name is None else space[role.name]).split()))
         for label, space in spaces.items()

@@ -1,7 +1,7 @@
 """A tree of arrays as one Arrow column, and a *form* that says how to get the tree back."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -62,6 +62,12 @@ def json_column(items: list[Any], encode: Encoder) -> Column:
     return column, {"kind": "json", "dtype": "|O", "shape": ()}
 
 
+def from_json(texts: Iterable[str]) -> list[Any]:
+    text = f"[{','.join(texts)}]"
+    items = msgspec.json.decode(text)
+    return list(map(values.decode, items)) if '"$' in text else items
+
+
 def from_arrow(column: pa.Array, form: Form) -> Tree:
     """Every array in the result is writable."""
     match form["kind"]:
@@ -83,8 +89,7 @@ def from_arrow(column: pa.Array, form: Form) -> Tree:
     for _ in form["shape"]:
         column = column.values
     if form["kind"] == "json":
-        items = msgspec.json.decode(f"[{','.join(column.to_pylist())}]")
-        flat = tree.objects(map(values.decode, items)).astype(dtype, copy=False)
+        flat = tree.objects(from_json(column.to_pylist())).astype(dtype, copy=False)
     elif form["kind"] == "text" or dtype.kind == "b":
         flat = column.to_numpy(zero_copy_only=False).astype(dtype, copy=False)
     else:

@@ -67,6 +67,7 @@ class Role(Struct):
     name: str | None
     observation_space: Any
     action_space: Any
+    state_space: Any = None
     rows: int = 0
 
 

@@ -2,18 +2,17 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from rollout._data.episodes import Episodes
-from rollout._data.transitions import Rollout, concat
+from rollout._data.transitions import Rollout
 from rollout.dataset import manifest, spaces, tables, values
 from rollout.dataset.errors import DamagedFile, DatasetWarning
+from rollout.dataset.lives import Stored, lives
 from rollout.dataset.manifest import Entry
 from rollout.dataset.parts import PartReader
 
@@ -51,8 +50,9 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Rollout | Any]:
         """With roles, dicts by role. Only the files say which, so the type leaves that open."""
-        for _, by_role in self._read(self._rollout, [role.name for role in self.manifest.roles]):
-            yield by_role.get(None, by_role)
+        for _, by_role in self._read(self._stored, [role.name for role in self.manifest.roles]):
+            rollouts = {role: stored.data for role, stored in by_role.items()}
+            yield rollouts.get(None, rollouts)
 
     @property
     def roles(self) -> list[str]:
@@ -77,14 +77,19 @@ class Dataset:
     def action_space(self) -> Any:
         return self._spaces("action_space")
 
+    @property
+    def state_space(self) -> Any:
+        """That of the global states, if the writer was given one."""
+        return self._spaces("state_space")
+
     def episodes(self, role: str | None = None, *, partial: bool = False) -> Iterator[Rollout]:
         """A `Rollout` for each life that is here from its reset to its own end, as they ended.
 
         With `partial`, also what there is of the others, so that every row comes exactly once.
         `role` must be one of `roles` if there are any, or it raises `ValueError`.
         """
-        runs = groupby(self._read(self._rollout, self._only(role)), itemgetter(0))
-        found = (life for _, run in runs for life in _lives(data[role] for _, data in run))
+        runs = groupby(self._read(self._stored, self._only(role)), itemgetter(0))
+        found = (life for _, run in runs for life in lives(data[role] for _, data in run))
         return (life for life in found if partial or _is_whole(life))
 
     def results(self, role: str | None = None) -> Iterator[Episodes]:
@@ -123,12 +128,14 @@ class Dataset:
                 if built:
                     yield part.part.run, built
 
-    def _rollout(self, part: PartReader, entry: Entry) -> Rollout:
+    def _stored(self, part: PartReader, entry: Entry) -> Stored:
         steps, tails, episodes = map(part.batch, (entry.steps, entry.tails, entry.episodes))
         clock = int(entry.clock, 16)
         # Without origins in its tails, a run counts as one pool. Its first clock is random.
         origin = self._origins.setdefault(part.part.run, clock % 2**63)
-        return tables.to_rollout(steps, tails, episodes, clock, entry.moves, origin)
+        data = tables.to_rollout(steps, tails, episodes, clock, entry.moves, origin)
+        schemas = steps.schema.metadata, tails.schema.metadata
+        return Stored(data, schemas, steps.nbytes / max(len(data), 1))
 
     def _report(self, damage: DamagedFile) -> None:
         if not self._skip_damaged:
@@ -145,36 +152,6 @@ def _results(part: PartReader, entry: Entry) -> Episodes:
     return tables.to_episodes(part.batch(entry.episodes))
 
 
-def _lives(rollouts: Iterable[Rollout]) -> Iterator[Rollout]:
-    """Each unbroken stretch of a life, as it ends. Only those under way are held in memory."""
-    under_way: dict[tuple[int, int], list[Rollout]] = {}
-    for data in rollouts:
-        for piece in _stretches(data):
-            life = int(piece.tails.origin[0]), int(piece.life[0])
-            pieces = under_way.pop(life, [])
-            if pieces and pieces[-1].step[-1] + 1 != piece.step[0]:
-                yield _joined(pieces)
-                pieces = []
-            pieces.append(piece)
-            if piece.terminated[-1] or piece.truncated[-1]:
-                yield _joined(pieces)
-            else:
-                under_way[life] = pieces
-    yield from map(_joined, under_way.values())
-
-
 def _is_whole(life: Rollout) -> bool:
     """Whether it starts at a reset and ends by itself."""
     return life.step[0] == 0 and len(life.episodes) == 1
-
-
-def _stretches(data: Rollout) -> Iterator[Rollout]:
-    """Each run of linked rows."""
-    order = np.lexsort((data.step, data.life, data.origin))
-    breaks = np.flatnonzero(data.next_row[order[:-1]] != order[1:]) + 1
-    for rows in sorted(np.split(order, breaks) if len(data) else [], key=itemgetter(-1)):
-        yield data[rows]
-
-
-def _joined(pieces: list[Rollout]) -> Rollout:
-    return pieces[0] if len(pieces) == 1 else concat(pieces)

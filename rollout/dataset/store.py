@@ -1,18 +1,18 @@
 """Changes a dataset on disk, in an order that leaves it whole wherever it is cut short."""
 
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 from rollout._os import truncate
 from rollout._os.files import sync
+from rollout._os.writeback import start_writeback
 from rollout.dataset import ipc, manifest
+from rollout.dataset.checksums import Checked
 from rollout.dataset.errors import DatasetError
 from rollout.dataset.manifest import PARTIAL, Block, Entry, File, Manifest, Part, Role
 from rollout.dataset.parts import PartReader
@@ -23,6 +23,7 @@ FOLDERS = (*TABLES, "index", "empty")
 PART_SECONDS = 600.0
 PART_BYTES = 1 << 32
 PART_INDEX_BYTES = 1 << 24
+_WRITEBACK_BYTES = 1 << 22  # smaller writes are better gathered until the commit
 
 
 class Store:
@@ -49,17 +50,18 @@ class Store:
         for role, snapshot in rollouts:
             blocks = {}
             for table, batch in snapshot.batches().items():
-                header, message = ipc.split(batch)
+                header, pieces = ipc.split(batch)
                 folder = _folder_of(table, role.name, snapshot.rows)
                 number = numbers.setdefault((folder, header), len(files))
                 if number == len(files):
                     name = f"{folder}/{Path(part.index.name).stem}-{number:03}.arrow"
-                    files.append(self._extend(File(name, 0, 0, *_measure(header)), header))
-                head, (size, crc32) = ipc.metadata_size(message), _measure(message)
-                blocks[table] = Block(number, files[number].size, head, size - head, crc32)
+                    start = Checked.of(header)
+                    files.append(self._extend(File(name, 0, 0, start.size, start.crc32), start))
+                head, message, end = len(pieces[0]), Checked.of(*pieces), files[number].size
+                blocks[table] = Block(number, end, head, message.size - head, message.crc32)
                 files[number] = self._extend(files[number], message)
             entries.append(Entry(role.name, f"{snapshot.clock:x}", **blocks, moves=snapshot.moves))
-        part.index = self._extend(part.index, msgspec.json.encode(entries) + b"\n")
+        part.index = self._extend(part.index, Checked.of(msgspec.json.encode(entries), b"\n"))
         part.files, self._numbers = files, numbers
         for role, snapshot in rollouts:
             if not role.rows and role not in self.manifest.roles:
@@ -116,7 +118,7 @@ class Store:
         if self._stamp is not None and manifest.stamp(self.folder) != self._stamp:
             raise DatasetError("another run has taken the dataset over")
 
-    def _extend(self, file: File, data: Any) -> File:
+    def _extend(self, file: File, data: Checked) -> File:
         path = self.folder / (file.name + PARTIAL)
         if not file.size:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -124,9 +126,11 @@ class Store:
             self._unsynced.update(self.folder / parent for parent in Path(file.name).parents)
         with open(path, "r+b") as stream:
             stream.seek(file.size)
-            stream.write(data)
+            stream.writelines(data.pieces)
+            if data.size >= _WRITEBACK_BYTES:
+                start_writeback(stream.fileno(), file.size, data.size)
         self._unsynced.add(path)
-        size, crc32 = file.size + len(data), zlib.crc32(data, file.crc32)
+        size, crc32 = file.size + data.size, data.crc32_after(file.crc32)
         return msgspec.structs.replace(file, size=size, crc32=crc32)
 
     def _seal(self, file: File, footer: bytes) -> File:
@@ -134,7 +138,7 @@ class Store:
         if not draft.exists():  # a crash came between its renaming and the commit
             path.rename(draft)
         truncate(draft, file.size)
-        file = self._extend(file, footer)
+        file = self._extend(file, Checked.of(footer))
         sync(draft)
         draft.rename(path)
         self._unsynced.remove(draft)
@@ -147,7 +151,3 @@ def _folder_of(table: str, role: str | None, rows: int) -> str:
     # it would spoil their common schema.
     folder = table if rows else f"empty/{table}"
     return folder if role is None else f"{folder}/role={quote(role, safe='')}"
-
-
-def _measure(data: Any) -> tuple[int, int]:
-    return len(data), zlib.crc32(data)

@@ -15,7 +15,7 @@ from rollout._data.scores import scores_of
 from rollout._data.snapshots import containers_of, restored, snapshot
 from rollout._data.tails import Tails
 from rollout._data.transitions import Rollout
-from rollout.dataset.columns import Column, from_arrow, json_column, to_arrow
+from rollout.dataset.columns import Column, from_arrow, from_json, json_column, to_arrow
 from rollout.dataset.errors import DatasetError, DatasetWarning
 from rollout.dataset.values import Encoder, StandIn
 
@@ -94,11 +94,11 @@ def to_rollout(
     origin: int,
 ) -> Rollout:
     """`origin` is for tails that have none of their own."""
-    columns: dict[str, Any] = {"origin": origin} | _columns(tails)
+    columns: dict[str, Any] = {"origin": origin} | _columns_with_infos(tails)
     del columns["life"], columns["step"]
     if containers := containers_of(columns["state"]):
         columns["state"] = snapshot(columns["state"], tails.num_rows, "state", is_state=True)
-    ends = Tails(infos=Infos.of(columns.pop("infos")), **columns), to_episodes(episodes)
+    ends = Tails(**columns), to_episodes(episodes)
     data = Rollout.__new__(Rollout)
     data.__setstate__(_columns(steps) | {"ends": ends, "clock": clock, "moves": moves})
     data.containers = containers
@@ -106,17 +106,23 @@ def to_rollout(
 
 
 def to_episodes(batch: pa.RecordBatch) -> Episodes:
-    columns = _columns(batch)
-    infos = Infos.of(columns.pop("infos"))
+    columns = _columns_with_infos(batch)
     if "scores" not in columns:  # format version 1
-        columns["scores"] = scores_of(columns["returns"], infos, None)
-        columns["row"] = np.full(len(infos), -1)
-    return Episodes(infos=infos, **columns)
+        columns["scores"] = scores_of(columns["returns"], columns["infos"], None)
+        columns["row"] = np.full(len(batch), -1)
+    return Episodes(**columns)
 
 
-def _columns(batch: pa.RecordBatch) -> dict[str, Any]:
+def _columns(batch: pa.RecordBatch, but: str = "") -> dict[str, Any]:
     forms = msgspec.json.decode(batch.schema.metadata[b"rollout"])
-    return {name: from_arrow(batch.column(name), form) for name, form in forms.items()}
+    return {name: from_arrow(batch[name], form) for name, form in forms.items() if name != but}
+
+
+def _columns_with_infos(batch: pa.RecordBatch) -> dict[str, Any]:
+    texts = batch["infos"].to_pylist()
+    distinct = dict.fromkeys(texts)
+    blobs = dict(zip(distinct, Infos.of(from_json(distinct)).blobs, strict=True))
+    return _columns(batch, but="infos") | {"infos": Infos([blobs[text] for text in texts])}
 
 
 def _note(stand_ins: dict[tuple[str, str], None], column: str, kind: str) -> None:

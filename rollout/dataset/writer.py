@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from operator import is_
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ QUEUE_LENGTH = 32
 RESERVE_BYTES = 1 << 20  # kept in the lock file, and spent on a last commit when the disk is full
 
 Write = list[tuple[Role, Snapshot]]
+Spaces = tuple[Any, ...]  # as in _SPACE_KEYS
+_SPACE_KEYS = ("observation_space", "action_space", "state_space")
 
 
 class Writer:
@@ -69,7 +72,7 @@ class Writer:
         self.run_number = len(self._store.manifest.runs) - 1
         self._rows = self._store.committed_rows
         self._roles = {role.name: role for role in self._store.manifest.roles}
-        self._checked: dict[str | None, tuple[Any, Any]] = {}  # the latest spaces, by role
+        self._checked: dict[str | None, Spaces] = {}  # the latest spaces, by role
         self._queue: deque[Write] = deque()
         self._changed = threading.Condition()
         self._closing = self._abandoned = False
@@ -90,11 +93,13 @@ class Writer:
         data: Rollout | Mapping[str, Rollout],
         observation_space: Any,
         action_space: Any,
+        state_space: Any = None,
         *,
         copy: bool = True,
     ) -> None:
         """Store a rollout, or a dict of them by role; the spaces are then dicts by role too.
 
+        `state_space` is that of the global states, if there are any.
         The caller may change `data` afterwards, unless `copy` is false.
 
         Raises:
@@ -106,10 +111,10 @@ class Writer:
             self._raise_failure()
             if self._closing or os.getpid() != self._pid:
                 raise DatasetError(f"the writer of {self.path} is closed")
-            given = _by_role(data, observation_space, action_space)
-            write = [(self._role(name, pair), Snapshot(part, copy)) for name, part, pair in given]
-            for (role, snapshot), (_, _, pair) in zip(write, given, strict=True):
-                self._roles[role.name], self._checked[role.name] = role, pair
+            given = _by_role(data, observation_space, action_space, state_space)
+            write = [(self._role(name, own), Snapshot(part, copy)) for name, part, own in given]
+            for (role, snapshot), (_, _, own) in zip(write, given, strict=True):
+                self._roles[role.name], self._checked[role.name] = role, own
                 self._rows += snapshot.rows
             if write:
                 self._queue.append(write)
@@ -143,16 +148,16 @@ class Writer:
         queued = sum(snapshot.nbytes for write in self._queue for _, snapshot in write)
         return queued < QUEUE_BYTES and len(self._queue) < QUEUE_LENGTH
 
-    def _role(self, name: str | None, pair: tuple[Any, Any]) -> Role:
+    def _role(self, name: str | None, own: Spaces) -> Role:
         checked = self._checked.get(name)
-        if checked and checked[0] is pair[0] and checked[1] is pair[1]:
+        if checked and all(map(is_, checked, own)):
             return self._roles[name]
         if self._roles and (name is None) != (None in self._roles):
             expected = "a dict of rollouts by role" if name is None else "a Rollout without roles"
             raise DatasetError(f"expected {expected}, as {self.path} holds so far")
-        given = Role(name, _plain(spaces.describe(pair[0])), _plain(spaces.describe(pair[1])))
+        given = Role(name, *(_plain(spaces.describe(space)) for space in own))
         role = self._roles.get(name, given)
-        for key in ("observation_space", "action_space"):
+        for key in _SPACE_KEYS:
             for where, stored, found in claim.differences(
                 getattr(role, key), getattr(given, key), key
             ):
@@ -224,14 +229,16 @@ def _plain(value: Any) -> Any:
     return msgspec.json.decode(msgspec.json.encode(Encoder(lambda _: None)(value)))
 
 
-def _by_role(data: Any, *both: Any) -> list[tuple[str | None, Rollout, tuple[Any, Any]]]:
+def _by_role(data: Any, *given: Any) -> list[tuple[str | None, Rollout, Spaces]]:
     if isinstance(data, Rollout):
-        return [(None, data, (both[0], both[1]))]
+        return [(None, data, given)]
     if not isinstance(data, Mapping) or not all(
         is_text(role) and isinstance(part, Rollout) for role, part in data.items()
     ):
         raise TypeError(f"expected a Rollout or a dict of them by role, found {data!r:.200}")
-    for by_role in both:
+    if given[2] is None:
+        given = (*given[:2], dict.fromkeys(data))
+    for by_role in given:
         if not isinstance(by_role, Mapping) or not all(role in by_role.keys() for role in data):  # noqa: SIM118
             raise TypeError(f"expected spaces for the roles {list(data)}, found {by_role!r:.200}")
-    return [(role, part, (both[0][role], both[1][role])) for role, part in data.items()]
+    return [(role, part, tuple(each[role] for each in given)) for role, part in data.items()]
