@@ -29,6 +29,38 @@ def children_of(parent: int) -> list[int]:
     return [pid for pid in pids if _stat(pid)[1:2] == [str(parent)]]
 
 
+def family_of(pid: int) -> list[int]:
+    """The process and all its descendants."""
+    family = [pid]
+    for member in family:
+        with contextlib.suppress(OSError):  # it has ended
+            for task in os.listdir(f"/proc/{member}/task"):
+                family += map(int, read(f"/proc/{member}/task/{task}/children").split())
+    return family
+
+
+def spent_seconds(pid: int) -> float:
+    """Its CPU time, with that of the children that it has reaped."""
+    return sum(map(int, _stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def queued_seconds(pid: int) -> float:
+    """For how long its main thread was ready to run, but had no CPU."""
+    return sum(map(int, read(f"/proc/{pid}/schedstat").split()[1:2])) / 1e9
+
+
+def busy_seconds(cpus: list[int]) -> float:
+    """The time that these CPUs have spent on any process."""
+    names, lines = {f"cpu{cpu}" for cpu in cpus}, map(str.split, read("/proc/stat").splitlines())
+    ticks = sum(sum(map(int, fields[1:4])) for fields in lines if fields[0] in names)
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def current_cpu() -> int:
+    """That of the calling thread, or 0 if it is hidden."""
+    return sum(map(int, _stat("thread-self")[36:37]))
+
+
 def start_time(pid: int) -> str | None:
     """Tells a process from a later one with its pid. None only if it has surely ended."""
     try:
@@ -70,7 +102,7 @@ def thread_names() -> list[str]:
     return [read(f"/proc/self/task/{task}/comm") for task in os.listdir("/proc/self/task")]
 
 
-def _stat(pid: int) -> list[str]:
+def _stat(pid: int | str) -> list[str]:
     """From the third field on; see proc(5)."""
     return read(f"/proc/{pid}/stat").rpartition(")")[2].split()
 

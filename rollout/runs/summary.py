@@ -12,6 +12,7 @@ from rollout._data.scores import games_of
 from rollout.runs.bottleneck import Load, bottleneck
 from rollout.runs.chunks import by_role
 from rollout.runs.config import Config
+from rollout.runs.machine import Machine
 
 RECENT_EPISODES = 100
 _RECENT_REPORTS = 6
@@ -52,6 +53,7 @@ class Totals:
         self._seed = seed
         self._earlier_steps = earlier_steps
         self._num_envs = 0
+        self._machine = Machine()
         self._first: dict[str, Any] = {}
         self._readings: deque[dict[str, Any]] = deque(maxlen=_RECENT_REPORTS)
         self._started = time.monotonic()
@@ -77,7 +79,7 @@ class Totals:
         """Note the pool's stats. The first reading starts the clock."""
         now = time.monotonic()
         ours = {"steps": self.steps, "writer_seconds": writer_seconds, "seconds": now}
-        self._readings.append(pool.stats() | ours)
+        self._readings.append(pool.stats() | ours | {"machine": self._machine.read()})
         self._num_envs = pool.num_envs
         if not self._first:
             self._first, self._started = self._readings[0], now

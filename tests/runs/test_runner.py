@@ -155,6 +155,12 @@ def test_a_slow_policy_is_named_as_the_bottleneck():
         (Load(workers_busy=0.9), "", 4, 4, "wait: raise pool.num_envs and pool.num_workers"),
         (Load(workers_busy=0.9, workers_cpu=0.9), "", 8, 4, "raise cluster.actors"),
         (Load(workers_busy=0.6, busiest_worker=1), "", 5, 4, "a multiple of 4"),
+        (Load(8, 0.9, 1, 0.1, other_programs=0.8, cpu_queue=0.8), "", 8, 4, "a busy machine"),
+        (Load(policy_busy=0.9, other_programs=0.5, cpu_queue=0.5), "", 8, 4, "hold 50% of its"),
+        (Load(8, 0.9, 1, 0.9, other_programs=0.5), "", 8, 2, "a busy machine"),
+        (Load(8, 0.9, 1, 0.9, other_programs=0.25), "", 8, 2, "raise pool.num_workers to 3"),
+        (Load(8, 1, 1, 0.02, other_programs=0.9, cpu_queue=0.3), "", 8, 4, "mostly wait"),
+        (Load(8, 0.9, 1, 0.2, cpu_queue=0.7), "", 16, 16, "on all 4 CPUs"),
         (Load(), "pool.min_process_steps=8", 8, 4, "lower or remove pool.min"),
     ],
 )

@@ -43,7 +43,7 @@ def test_each_worker_goes_back_to_its_own_cpu_while_there_is_one_per_cpu(two_cpu
         while in_a_row < 30:
             assert time.monotonic() < deadline
             pool.send(zeros(pool.recv(wait_all=True)))
-            in_a_row = in_a_row + 1 if pool.get_attr("cpu") == two_cpus else 0
+            in_a_row = in_a_row + 1 if sorted(pool.get_attr("cpu")) == two_cpus else 0
 
 
 def test_a_costly_policy_raises_the_automatic_minimum():
