@@ -113,7 +113,8 @@ def closing_summary(config: Config, summary: Summary) -> Text:
 
 
 def _name(config: Config) -> str:
-    return printable(str(config.env.id or config.env.factory))
+    env = config.env
+    return printable(" ".join(map(str, [env.id or env.factory, *env.args])))
 
 
 def _title(config: Config, summary: Summary) -> str:

@@ -33,6 +33,7 @@ Count = Annotated[int, _whole(1)]
 Flag = Annotated[bool, Meta(description="true or false")]
 Text = Annotated[str, Meta(min_length=1, description="text in quotes")]
 Names = Annotated[list[str], Meta(description='a list of names, such as ["a", "b"]')]
+Args = Annotated[list[Any], Meta(description='a list, such as ["chess"]')]
 Kwargs = Annotated[dict[str, Any], Meta(description="a table, such as {size = 3}")]
 Function = Annotated[
     str,
@@ -54,6 +55,7 @@ class WrapperTable(Table, frozen=True):
 class EnvTable(Table, frozen=True):
     id: Text | None = None
     factory: Function | None = None
+    args: Args = msgspec.field(default_factory=list)
     kwargs: Kwargs = msgspec.field(default_factory=dict)
     wrappers: list[WrapperTable] = msgspec.field(default_factory=list)
 
@@ -184,6 +186,7 @@ class Config(Table, frozen=True):
                 pool.num_workers == 0 and (pool.step_timeout or pool.max_worker_memory),
                 "pool.step_timeout and pool.max_worker_memory need pool.num_workers of 1 or more",
             ),
+            (self.env.args and not self.env.factory, "env.args needs env.factory"),
             (self.policy.kwargs and not self.policy.factory, "policy.kwargs needs policy.factory"),
             (
                 self.policy.onnx is not None
@@ -219,7 +222,7 @@ class Config(Table, frozen=True):
         for hook in keywords.keys() & {"setup", "roles", "probe"}:
             keywords[hook] = Named(f"pool.{hook}", keywords[hook], {}).find()
         key = "id" if self.env.id else "factory"
-        env = Named(f"env.{key}", getattr(self.env, key), self.env.kwargs)
+        env = Named(f"env.{key}", getattr(self.env, key), self.env.kwargs, self.env.args)
         wrappers = [
             Named(f"env.wrappers.{at}.factory", wrapper.factory, wrapper.kwargs)
             for at, wrapper in enumerate(self.env.wrappers)

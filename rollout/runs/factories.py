@@ -1,7 +1,8 @@
 """Finds and calls what a config names. Workers import this, so it stays light."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ from rollout.errors import ConfigError
 
 
 class Named(NamedTuple):
-    """A function as a config gives it: under `key`, as "module:name", with keyword arguments."""
+    """A function as a config gives it: under `key`, as "module:name", with its arguments."""
 
     key: str
     name: str
     kwargs: dict[str, Any]
+    args: Sequence[Any] = ()
 
     def find(self) -> Callable[..., Any]:
         module, _, path = self.name.partition(":")
@@ -30,12 +32,15 @@ class Named(NamedTuple):
     def call(self, *args: Any) -> Any:
         function = self.find()
         try:
-            return function(*args, **self.kwargs)
+            return function(*args, *self.args, **self.kwargs)
         except TypeError as error:
             if error.__traceback__ and error.__traceback__.tb_next:  # raised inside the function
                 raise
-            takes = f"{self.name}{inspect.signature(function)}"
-            raise ConfigError(f"{self.key}: {error}; make the kwargs fit {takes}") from None
+            takes = self.name
+            with suppress(ValueError):  # a compiled function may have no signature
+                takes += str(inspect.signature(function))
+            given = "args and kwargs" if self.key == "env.factory" else "kwargs"
+            raise ConfigError(f"{self.key}: {error}; make the {given} fit {takes}") from None
 
 
 def make_env(env: Named, wrappers: list[Named]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rollout._data.snapshots import form
 from rollout._data.transitions import concat
-from rollout.runs.chunks import AIM_BYTES, by_role, bytes_of, rows_of
+from rollout.runs.chunks import AIM_BYTES, by_role, bytes_of
 from rollout.runs.config import Config
 
 _SMALL_BYTES = 1 << 20
@@ -27,7 +27,7 @@ class Output:
             self._writer = Writer(config.output.folder, config.as_dict(), resume)
         self._held: list[Any] = []
         self._held_bytes = 0
-        self._spaces: tuple[Any, Any] = None, None
+        self._spaces: tuple[Any, ...] = ()
         self._written_at = time.monotonic()
 
     @property
@@ -38,12 +38,14 @@ class Output:
     def run_number(self) -> int:
         return self._writer.run_number if self._writer else 0
 
-    def add(self, data: Any, observation_space: Any, action_space: Any) -> None:
-        """`data` must not be changed afterwards."""
-        if self._writer is None or not rows_of(data):
+    def add(self, data: Any, *spaces: Any) -> None:
+        """With the spaces as for `Writer.write`. `data` must not be changed afterwards."""
+        # A game that ends before a player's first move gives an episode without rows.
+        parts = by_role(data).values()
+        if self._writer is None or not any(len(part) or len(part.episodes) for part in parts):
             return
         began = time.monotonic()
-        size, self._spaces = bytes_of(data), (observation_space, action_space)
+        size, self._spaces = bytes_of(data), spaces
         if self._held and (size > _SMALL_BYTES or _form(data) != _form(self._held[0])):
             self._write()
         self._held.append(data)

@@ -18,6 +18,7 @@ from rollout.runs.summary import Status, Summary, Totals
 
 REFRESH_SECONDS = 0.5
 FLUSH_SECONDS = 3.0  # for the steps in flight, once a run has been stopped
+_SINGLE_STEPS = 16  # more than the open moves of a game, whose rows may all come at once
 
 Watch = Callable[[Summary], object]
 
@@ -80,8 +81,12 @@ class _Run:
     def _collect(self, signals: Deferral) -> None:
         cluster = self._config.cluster
         chunks = Chunks(REFRESH_SECONDS, self._config.ordered, cluster.actors if cluster else 1)
+        in_turns = False
         while (missing := self._wanted - self._totals.steps) > 0:
             steps = min(chunks.steps, math.ceil(missing / chunks.rows_per_step))
+            if in_turns:  # a chunk cannot be cut without cutting games, so the last steps go singly
+                ahead = int(missing / max(chunks.rows_per_step, self._pool.num_envs))
+                steps = max(1, min(steps, (ahead - _SINGLE_STEPS) // 2))
             began = time.monotonic()
             try:
                 with signals.letting_through():
@@ -92,7 +97,8 @@ class _Run:
                     raise ConfigError(f"collect.info_keys: {error.args[0]}") from None
                 raise
             chunks.learn(data, steps, time.monotonic() - began)
-            self._store(_up_to(data, missing))
+            in_turns = in_turns or any(part.moves for part in by_role(data).values())
+            self._store(data if in_turns else _up_to(data, missing))
             del data  # or two chunks would be held while the next fills
             self._tick()
 
@@ -113,7 +119,9 @@ class _Run:
         return self._collector.flush()
 
     def _store(self, data: Any) -> None:
-        self._output.add(data, self._pool.observation_space, self._pool.action_space)
+        pool = self._pool
+        state_space = getattr(pool, "state_space", None)
+        self._output.add(data, pool.observation_space, pool.action_space, state_space)
         self._totals.add_rollout(data)
 
     def _tick(self) -> None:
