@@ -8,15 +8,15 @@ import numpy as np
 
 from rollout import _tree as tree
 from rollout._codec.layout import Layout
-from rollout._codec.values import load, place_of
+from rollout._codec.values import place_of
 from rollout._collect.recurrent import States
-from rollout._collect.store import Store, permute
-from rollout._data.batch import REQUIRED, Batch, Infos, Outcomes, Standings, pick_path
+from rollout._collect.sorting import Sorted
+from rollout._collect.store import Store
+from rollout._data.batch import REQUIRED, Batch, Standings, pick_path
 from rollout._data.episodes import Episodes
-from rollout._data.global_states import GlobalStates
 from rollout._data.rows import RowFormat, Rows
 from rollout._data.snapshots import Containers, form
-from rollout._data.tails import Tails, join_states
+from rollout._data.tails import join_states
 from rollout._data.transitions import Rollout
 from rollout._tree import Tree
 from rollout.errors import AbsentInfo, Misfit, UsageError
@@ -60,6 +60,7 @@ class Recorder:
         self._vectors: list[tuple[np.ndarray, np.ndarray]] = []  # outcomes' rewards and returns
         self._unplayed: list[Episodes] = []
         self._tail_states: list[tuple[int, Tree]] = []
+        self._has_states = False
         self._containers: Containers = None
         self._tails_seen = 0
         self._pid = os.getpid()
@@ -107,63 +108,42 @@ class Recorder:
     ) -> tuple[Rollout, OpenMoves | None]:
         if os.getpid() != self._pid:  # a forked child would sort its parent's observations
             raise UsageError("the rows belong to the process that collected them")
-        store = self.store
-        actions = tree.join(self._actions or [self._action_layout.stack([])])
-        extras = tree.join(self._extras or [{}])
-        open_moves = _open_moves(idle, store.open_steps(idle), actions, extras)
+        store, open_moves = self.store, None
+        if len(idle):
+            open_moves = self._open_moves(idle)
         store.close(living, False)
         store.close(idle, False)
-        self._keep_tail_states()
-        everything = store.order()
-        order = everything[: store.settled]
-        columns = store.columns(order)
-        tail_of, outcome_of = columns.pop("tail"), columns.pop("outcome")
-        last = np.flatnonzero(columns["next_row"] < 0)
-        if (tail_of[last] < 0).any():
-            raise UsageError("the pool was stepped by hand while the collector held rows of it")
-        if store.object_rewards:
-            numbers = zip(order.tolist(), columns["reward"].tolist(), strict=True)
-            blobs = store.object_rewards
-            columns["reward"] = tree.objects(
-                load(blobs[n]) if n in blobs else r for n, r in numbers
-            )
-
-        observations, tail_observations = store.finish()
-        names = tree.objects(load(name) if name else 0 for name in store.tail_names)
-        state, lost = join_states(self._tail_states)
-        tails = Tails(None, state, Infos(store.tail_infos), names, origin, lost)[tail_of[last]]
-        tails.obs = _reordered(tail_observations, tail_of[last], len(last))
-        ends = store.tail_table()[tail_of[last]]
-        returns = ends["total"]
+        rows = Sorted(store)
+        columns, tails, returns, infos = rows.columns(), rows.tails(origin), None, {}
+        if self._states.arrays is not None or self._has_states:
+            self._keep_tail_states()
+            state, lost = join_states(self._tail_states)
+            tails.state, tails.state_lost = tree.select((state, lost), rows.tail_order)
         if self._format.reward_size > 1:
-            rewards, totals = self._joined_vectors()
-            columns["reward"], returns = rewards[outcome_of], totals[outcome_of[last]]
-        global_states = None
-        if (logged := store.finish_global_states()) is not None:
-            values, of_step, of_tail = logged
-            next_at = of_step[order][columns["next_row"]]
-            next_at[last] = of_tail[tail_of[last]]
-            global_states = GlobalStates.of(values, of_step[order], next_at)
-        finals = Outcomes.of(
-            **{name: columns[name][last] for name in ("env_id", "agent", "life", "terminated")},
-            returns=returns,
-            step=ends["step"],
-            infos=tails.infos,
-            _monitored=ends["monitored"].astype(bool),
-        )
-        episodes = Episodes.of(finals, np.flatnonzero(ends["ended"]))
+            columns["reward"], returns = tree.take(self._joined_vectors(), rows.outcomes())
+        for key, values in self._infos.items():
+            infos[key] = _info_column(values, rows.outcomes())
+        episodes = rows.episodes(returns)
+        if self._unplayed:
+            episodes = episodes.with_unplayed(list(map(self._widened, self._unplayed)))
         data = Rollout(
-            **columns,  # type: ignore[arg-type]
-            obs=_reordered(observations, everything, len(order)),
-            action=tree.take(actions, order),
-            extras=tree.take(extras, order),
-            infos={key: _info_column(found, outcome_of) for key, found in self._infos.items()},
-            ends=(tails, episodes.with_unplayed(list(map(self._widened, self._unplayed)))),
+            **columns,
+            action=rows.column(self._actions or [self._action_layout.stack([])]),
+            extras=rows.column(self._extras or [{}]),
+            infos=infos,
+            ends=(tails, episodes),
             containers=self._containers,
             moves=moves,
-            global_states=global_states,
         )
         return data, open_moves
+
+    def _open_moves(self, idle: Rows) -> OpenMoves | None:
+        steps = self.store.open_steps(idle)
+        if not len(rows := np.flatnonzero(steps >= 0)):
+            return None
+        numbers = {key: number for number, key in enumerate(_keys(idle.take(rows)))}
+        logged = tree.join(self._actions), tree.join(self._extras)
+        return OpenMoves(numbers, *tree.take(logged, steps[rows]))
 
     def _joined_vectors(self) -> tuple[np.ndarray, np.ndarray]:
         """The rewards and returns of all outcomes. Those before the first vector were zeros."""
@@ -200,6 +180,7 @@ class Recorder:
         state, count = None, self.store.tail_count - self._tails_seen
         if self._states.arrays is not None:
             state = self._states.at(self.store.tail_places(self._states.places, self._tails_seen))
+            self._has_states = True
             if count or not self._tail_states:
                 self._containers = self._states.containers
         self._tail_states.append((count, state))
@@ -210,25 +191,6 @@ def _keys(rows: Rows) -> list[tuple[int, int]]:
     return list(zip(rows.column("life").tolist(), rows.column("step").tolist(), strict=True))
 
 
-def _open_moves(idle: Rows, steps: np.ndarray, actions: Tree, extras: Tree) -> OpenMoves | None:
-    if not len(rows := np.flatnonzero(steps >= 0)):
-        return None
-    numbers = {key: number for number, key in enumerate(_keys(idle.take(rows)))}
-    return OpenMoves(numbers, *tree.take((actions, extras), steps[rows]))
-
-
 def _info_column(values: list[Any], rows: np.ndarray) -> np.ndarray:
     # Detached, since a default is one object for all rows and rollouts.
     return tree.detached(tree.column(tree.objects(values)[rows].tolist()))
-
-
-def _reordered(observations: Tree, order: np.ndarray, rows: int) -> Tree:
-    """The first `rows` in this order. Arrays are sorted in place, since they may be large."""
-
-    def reorder(leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray):
-            return leaf[order[:rows]]
-        permute(leaf, order)
-        return leaf if rows == len(leaf) else leaf[:rows]
-
-    return tree.map_leaves(reorder, observations)

@@ -30,6 +30,9 @@ class Successors:
     @classmethod
     def among(cls, obs: Tree, next_row: np.ndarray) -> tuple[Tree, "Successors"]:
         """For rows whose successor is `obs[next_row]`. The returned `obs` replaces the given."""
+        if type(obs) is np.ndarray:
+            editable, own = _two_copies(obs)
+            return editable, cls(own, next_row, next_row)
         kept: list[Any] = []
 
         def split(array: Any) -> Any:

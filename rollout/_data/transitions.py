@@ -1,6 +1,6 @@
 """`Rollout`: one flat table of transitions, and how to select from it and join several."""
 
-import uuid
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, overload
@@ -10,6 +10,7 @@ import numpy as np
 
 from rollout import _tree as tree
 from rollout._data.batch import Batch
+from rollout._data.ends import match_episodes
 from rollout._data.episodes import Episodes
 from rollout._data.global_states import GlobalStates
 from rollout._data.map_obs import map_obs
@@ -54,7 +55,7 @@ class Rollout:
     infos: dict[str, np.ndarray]
     ends: tuple[Tails, Episodes]
     #: Equal for rollouts whose `t` counts from the same start.
-    clock: int = field(default_factory=lambda: uuid.uuid4().int)
+    clock: int = field(default_factory=lambda: int.from_bytes(os.urandom(16), "big"))
     #: Those of the policy's state.
     containers: Containers = None
     #: By env id, the steps that turn-based envs made. The rows of their last ones are yet to come.
@@ -66,7 +67,8 @@ class Rollout:
     def __post_init__(self) -> None:
         if self.successors is None:
             self.obs, self.successors = Successors.among(self.obs, self.next_row)
-        self._episode_numbers = self._match_episodes()
+        episodes = self.ends[1]
+        self._episode_numbers, episodes.row = match_episodes(self, episodes)
 
     def __len__(self) -> int:
         return len(self.next_row)
@@ -109,7 +111,7 @@ class Rollout:
     @property
     def origin(self) -> np.ndarray:
         """For each row, a number that names its pool."""
-        return self.tails.origin[self.successors.tail]
+        return self.ends[0].origin.take(self.successors.tail)
 
     @lazy
     def next_obs(self) -> Any:
@@ -197,20 +199,6 @@ class Rollout:
         last = self.successors.place[rows] < 0
         return np.where(last, self._episode_numbers[self.successors.tail[rows]], -1)
 
-    def _match_episodes(self) -> np.ndarray:
-        """For each tail, the number of its episode or -1. Both are in the order of their rows."""
-        last, episodes = np.flatnonzero(self.successors.place < 0), self.episodes
-        ended = np.logical_or(self.terminated[last], self.truncated[last])
-        played = np.count_nonzero(episodes.lengths)  # the others come last
-        if np.count_nonzero(ended) != played:  # a life that was cut is truncated too
-            pairs = zip(episodes.life.tolist(), episodes.lengths.tolist(), strict=True)
-            finals = list(pairs)[:played][::-1]
-            lives = zip(self.life[last].tolist(), (self.step[last] + 1).tolist(), strict=True)
-            ended = np.array([finals[-1:] == [end] and bool(finals.pop()) for end in lives], bool)
-        episodes.row = np.full(len(episodes), -1)
-        episodes.row[: np.count_nonzero(ended)] = last[ended]
-        return np.where(ended, np.cumsum(ended) - 1, -1).astype(np.int32)
-
     def _has_edited(self, name: str) -> bool:
         if (column := vars(self).get(name)) is None:
             return False
@@ -222,6 +210,8 @@ class Rollout:
         """One of `_DERIVED`, without keeping it."""
         if name in vars(self):
             return getattr(self, name)
+        if name != "next_obs" and self.global_states is None:
+            return None
         return self._env_column(name, np.arange(len(self)))
 
     def _underivable(self) -> dict[str, Tree]:

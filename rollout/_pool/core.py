@@ -2,8 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from rollout._data.batch import Batch
@@ -61,14 +61,9 @@ class Core:
     def ids(self, env_ids: EnvIds) -> list[int]:
         return list(self.scheduler.envs) if env_ids is None else id_list(env_ids)
 
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
+    def exclusive(self) -> AbstractContextManager[None]:
         """Refuses a second thread, and a pool that has failed or is closed."""
-        self.scheduler.busy = True
-        try:
-            yield
-        finally:
-            self.scheduler.busy = False
+        return self.scheduler
 
     def gather(
         self, wait_all: bool, timeout: float | None, heed: Callable[[], object] | None = None

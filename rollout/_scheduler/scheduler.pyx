@@ -82,6 +82,12 @@ cdef class Scheduler:
             self.thread = PyThread_get_thread_ident()
         self.depth += 1 if entering else -1
 
+    def __enter__(self):
+        self.busy = True
+
+    def __exit__(self, *error):
+        self.depth -= 1
+
     cpdef check_thread(self):
         if self.depth and self.thread != PyThread_get_thread_ident():
             raise UsageError("the pool is in use by another thread")
