@@ -18,11 +18,6 @@ cdef double INSIST_SECONDS = 0.5  # a second Ctrl-C this long after a held one g
 cdef class Deferral:
     """Inside it, Python handlers of SIGINT and SIGTERM run only at `check`, or while `open`."""
 
-    cdef public bint open
-    cdef dict handlers  # those that it stands in for, by signal
-    cdef list held
-    cdef double held_since
-
     def __cinit__(self):
         self.open = True  # until all handlers are ours: one that is left behind must hold nothing
         self.handlers, self.held = {}, []

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from rollout._collect.evaluation import reset_after_evaluation
-from rollout._collect.policy_runner import Act
+from rollout._collect.act import Act
 from rollout._data.batch import Batch
 from rollout._pool.pool import Pool
 from rollout._protocol.seeds import Seeds
@@ -163,7 +163,7 @@ class Actor:
         self._collector.heed = self._heed
         self._version = Version()
         self._roles_sent: Any = None
-        self._collector._finish()  # or `flush` would start the envs
+        self._collector._loop.finish()  # or `flush` would start the envs
         return self._reply(self._collector.flush())
 
     def _run(self, serial: int, version: Version, method: str, arguments: dict[str, Any]) -> Reply:

@@ -1,0 +1,213 @@
+"""The work of a `Collector` on each batch, and at the start and end of each call."""
+
+cimport cython
+
+from rollout._collect.policy_runner cimport PolicyRunner
+from rollout._collect.recorder cimport Recorder
+from rollout._data.rows cimport Rows
+from rollout._os.interrupts cimport Deferral
+from rollout._scheduler.delivery cimport Delivery
+
+from functools import partial
+
+from rollout._data.batch import Batch
+from rollout.errors import CorruptRecord, UsageError
+
+NO_HORIZON = 2**63 - 1
+cdef object HEED_SECONDS = 0.1
+
+
+@cython.final
+cdef class Loop:
+    """`record` has the roles to store, or is None for all. A `deferral` comes from `run`."""
+
+    cdef public object policies, heed
+    cdef public object finished  # a result that has not been returned yet
+    cdef public dict open_moves  # by the number of the role
+    cdef object core, scheduler, threads, keeper
+    cdef dict info_keys
+    cdef list record
+    cdef list runners  # by the number of the role
+    cdef bint recording  # a call is unfinished
+    cdef object expected_steps
+    cdef Py_ssize_t lost  # rows that got an action, and had no outcome once nothing was in flight
+
+    def __cinit__(self, core, threads, dict info_keys not None, list record, keeper):
+        self.core, self.scheduler, self.threads = core, core.scheduler, threads
+        self.info_keys, self.record, self.keeper = info_keys, record, keeper
+        self.runners, self.open_moves, self.expected_steps = [], {}, 0
+
+    def run(self, work, *arguments):
+        """`work(deferral, *arguments)`, with exclusive use of the pool and Ctrl-C deferred."""
+        with Deferral() as deferral, self.scheduler, self.threads:
+            try:
+                return work(deferral, *arguments)
+            except CorruptRecord:
+                self.stop_recording()  # the columns may be half filled, or hold the damage
+                raise
+            finally:
+                self.scheduler.horizon = NO_HORIZON
+
+    def collect(self, Deferral deferral not None, horizon, rows):
+        """Until each env has made `horizon` steps, or there are that many `rows`."""
+        scheduler = self.scheduler
+        self.need_envs()
+        if not self.recording:
+            self.drain(deferral)
+            scheduler.restart_clocks()
+            self.recording = True
+            self.expected_steps = 2 + rows // self.count_living() if rows else horizon
+            self.reopen_moves()
+        elif scheduler.unstarted:
+            self.drain(deferral)
+        while True:
+            scheduler.horizon = horizon
+            scheduler.delivered = delivery = scheduler.peek_waiting()
+            while self.act(deferral, delivery) or scheduler.in_flight:
+                if rows and self.opened() - self.lost >= rows:
+                    break
+                delivery = self.receive(deferral)
+            self.drain(deferral)
+            if not rows or self.settled() >= rows:  # else a restart has lost some
+                return self.finish()
+
+    cpdef drain(self, Deferral deferral):
+        """Receive all that is in flight, and act on none of it."""
+        self.scheduler.horizon = 0
+        if self.scheduler.unstarted:
+            self.core.env_table.start()
+        while self.scheduler.in_flight:
+            self.receive(deferral)
+        self.lost = self.opened() - self.settled()
+
+    cpdef Delivery receive(self, Deferral deferral):
+        """Wait for the next batch, and store its outcomes."""
+        cdef PolicyRunner runner
+        cdef Py_ssize_t number
+        heed = partial(pay_heed, self, deferral)
+        heed()
+        self.core.gather(False, HEED_SECONDS, heed)
+        cdef Delivery delivery = self.scheduler.peek()
+        self.scheduler.delivered = delivery
+        error = None
+        if delivery.unplayed_lives is not None and self.recording:
+            for number, role in enumerate(self.core.roles):  # perhaps one that has not acted yet
+                if self.records(role) and len(delivery.unplayed(number)):
+                    self.recorder(number, 1)
+        for number, runner in enumerate(self.runners):
+            if runner.recorder is not None:
+                error = runner.recorder.add_outcomes(delivery, number) or error
+        if error:
+            raise error
+        return delivery
+
+    cpdef bint act(self, Deferral deferral, Delivery delivery) except -1:
+        """Answer its rows, if it has any. Nothing is kept unless the actions were sent."""
+        if not delivery.rows:
+            return False
+        cdef PolicyRunner runner
+        cdef Rows rows
+        cdef Py_ssize_t number
+        cdef list decided = [], checked = [None] * len(delivery.acting)
+        for number, rows in enumerate(delivery.acting):
+            if not rows.count:
+                continue
+            runner = self.runner(number)
+            policy = runner.policy_in(self.policies)
+            if self.recording and runner.recorder is None and self.records(runner.role):
+                self.recorder(number, rows.count)
+            decision = runner.decide(policy, Batch(delivery, number), rows, deferral)
+            self.threads.count(rows.count)
+            checked[number] = decision[0], rows.count
+            decided.append((runner, rows, decision))
+        self.scheduler.delivered = delivery  # again, since a policy may have called waiting()
+        self.scheduler.send_checked(checked)
+        for runner, rows, decision in decided:
+            runner.keep(rows, decision)
+        return True
+
+    cpdef finish(self):
+        """Make the rows so far into `finished`."""
+        rollouts, scheduler, origin = {}, self.scheduler, self.core.settings.seeds.origin
+        try:
+            living, idle = scheduler.peek_living().acting, scheduler.peek_idle().acting
+            for number, role in enumerate(self.core.roles):
+                if self.records(role):
+                    moves = scheduler.turn_clocks() if self.recording else {}
+                    rollouts[role], still_open = self.recorder(number, 0).finish(
+                        living[number], idle[number], origin, moves
+                    )
+                    if self.keeper is not None:
+                        self.keeper.trim(rollouts[role])
+                    if still_open:
+                        self.open_moves[number] = still_open
+        finally:
+            self.stop_recording()
+        self.finished = self.core.by_role(rollouts)
+
+    def current_runners(self):
+        """With no state of a policy that has been replaced."""
+        for number in range(len(self.core.roles)):
+            self.runner(number).policy_in(self.policies)
+        return list(self.runners)
+
+    cpdef bint records(self, role) except -1:
+        return self.record is None or role in self.record
+
+    def need_no_rows(self):
+        if self.finished is not None or self.opened():
+            raise UsageError("an interrupted collect() still holds rows: flush() them first")
+        self.stop_recording()
+
+    cpdef need_envs(self):
+        if not self.scheduler.envs:
+            raise UsageError("the pool has no envs left")
+
+    cdef reopen_moves(self):
+        if self.open_moves:
+            idle = self.scheduler.peek_idle().acting
+            for number, moves in self.open_moves.items():
+                movers = min(len(idle[number]), len(self.scheduler.envs))  # expected in each step
+                self.recorder(number, movers).reopen(idle[number], moves)
+            self.open_moves = {}
+
+    cdef stop_recording(self):
+        self.recording = False
+        for runner in self.runners:
+            (<PolicyRunner>runner).recorder = None
+
+    cdef PolicyRunner runner(self, Py_ssize_t number):
+        """Made when first needed, since any new life can bring a new role."""
+        for known in range(len(self.runners), number + 1):
+            layouts = self.scheduler.formats[known], self.scheduler.actions[known]
+            self.runners.append(PolicyRunner(self.core.roles[known], *layouts, self.keeper))
+        return self.runners[number]
+
+    cdef Recorder recorder(self, Py_ssize_t number, lives):
+        cdef PolicyRunner runner = self.runner(number)
+        if runner.recorder is None:
+            runner.recorder = Recorder(
+                runner.format,
+                runner.action_layout,
+                runner.states,
+                self.info_keys,
+                lives,
+                self.expected_steps,
+            )
+        return runner.recorder
+
+    cdef Py_ssize_t opened(self) except -1:
+        cdef PolicyRunner each
+        return sum([each.recorder.store.opened for each in self.runners if each.recorder])
+
+    cdef Py_ssize_t settled(self) except -1:
+        cdef PolicyRunner each
+        return sum([each.recorder.store.settled for each in self.runners if each.recorder])
+
+    cdef count_living(self):
+        return max(1, sum(map(len, self.scheduler.peek_living().acting)))
+
+
+def pay_heed(Loop loop not None, Deferral deferral not None):
+    deferral.check()
+    loop.heed()
