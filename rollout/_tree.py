@@ -66,7 +66,7 @@ def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Call `function` on each array or `Ragged`, with the same leaf of the `others`."""
     if isinstance(tree, np.ndarray):
         return function(tree, *others)
-    if isinstance(tree, Mapping):
+    if isinstance(tree, (dict, Mapping)):
         keys = tree.keys()  # iterating a TensorDict gives its rows
         return {key: map_leaves(function, tree[key], *(o[key] for o in others)) for key in keys}
     if isinstance(tree, tuple):

@@ -221,12 +221,11 @@ class Collector(Generic[RolloutT, EpisodesT]):
         loop, scheduler = self._loop, self._scheduler
         loop.drain(deferral)
         scheduler.horizon = NO_HORIZON
-        delivery, shown_at = scheduler.peek_waiting(), time.monotonic()
-        while loop.act(deferral, delivery) or scheduler.in_flight:
-            delivery = loop.receive(deferral)
-            batches = self._core.deliver(delivery)
+        batches, shown_at = self._core.waiting(), time.monotonic()
+        while loop.act(deferral, batches) or scheduler.in_flight:
+            batches = loop.receive(deferral)
             if evaluation.add(dict(zip(self._core.roles, batches, strict=False))):
-                delivery = scheduler.peek_waiting()
+                batches = self._core.waiting()
             if watch is not None and time.monotonic() - shown_at > 0.5:
                 watch(self._episodes(evaluation))
                 shown_at = time.monotonic()

@@ -10,7 +10,6 @@ from rollout._scheduler.delivery cimport Delivery
 
 from functools import partial
 
-from rollout._data.batch import Batch
 from rollout.errors import CorruptRecord, UsageError
 
 NO_HORIZON = 2**63 - 1
@@ -62,11 +61,11 @@ cdef class Loop:
             self.drain(deferral)
         while True:
             scheduler.horizon = horizon
-            scheduler.delivered = delivery = scheduler.peek_waiting()
-            while self.act(deferral, delivery) or scheduler.in_flight:
+            batches = self.core.waiting()
+            while self.act(deferral, batches) or scheduler.in_flight:
                 if rows and self.opened() - self.lost >= rows:
                     break
-                delivery = self.receive(deferral)
+                batches = self.receive(deferral)
             self.drain(deferral)
             if not rows or self.settled() >= rows:  # else a restart has lost some
                 return self.finish()
@@ -80,16 +79,15 @@ cdef class Loop:
             self.receive(deferral)
         self.lost = self.opened() - self.settled()
 
-    cpdef Delivery receive(self, Deferral deferral):
-        """Wait for the next batch, and store its outcomes."""
+    cpdef list receive(self, Deferral deferral):
+        """Wait for the next batch of each role, and store their outcomes."""
         cdef PolicyRunner runner
         cdef Py_ssize_t number
         heed = partial(pay_heed, self, deferral)
         heed()
         self.core.gather(False, HEED_SECONDS, heed)
         cdef Delivery delivery = self.scheduler.peek()
-        self.scheduler.delivered = delivery
-        error = None
+        batches, error = self.core.deliver(delivery), None
         if delivery.unplayed_lives is not None and self.recording:
             for number, role in enumerate(self.core.roles):  # perhaps one that has not acted yet
                 if self.records(role) and len(delivery.unplayed(number)):
@@ -99,11 +97,12 @@ cdef class Loop:
                 error = runner.recorder.add_outcomes(delivery, number) or error
         if error:
             raise error
-        return delivery
+        return batches
 
-    cpdef bint act(self, Deferral deferral, Delivery delivery) except -1:
-        """Answer its rows, if it has any. Nothing is kept unless the actions were sent."""
-        if not delivery.rows:
+    cpdef bint act(self, Deferral deferral, list batches) except -1:
+        """Answer them, if they have rows. Nothing is kept unless the actions were sent."""
+        cdef Delivery delivery = batches[0]._delivery if batches else None
+        if delivery is None or not delivery.rows:
             return False
         cdef PolicyRunner runner
         cdef Rows rows
@@ -116,7 +115,7 @@ cdef class Loop:
             policy = runner.policy_in(self.policies)
             if self.recording and runner.recorder is None and self.records(runner.role):
                 self.recorder(number, rows.count)
-            decision = runner.decide(policy, Batch(delivery, number), rows, deferral)
+            decision = runner.decide(policy, batches[number], rows, deferral)
             self.threads.count(rows.count)
             checked[number] = decision[0], rows.count
             decided.append((runner, rows, decision))

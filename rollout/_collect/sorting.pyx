@@ -2,10 +2,10 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport INT64_MAX, int64_t, uint8_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
+from libc.string cimport memcpy
 
-from rollout._codec.buffer cimport Buffer, extend
+from rollout._codec.buffer cimport Buffer
 from rollout._codec.values cimport is_plain_array, load, new_array
 from rollout._collect.store cimport Step, Store, Tail
 
@@ -15,6 +15,7 @@ from rollout import _tree as tree
 from rollout._data.batch import Infos
 from rollout._data.episodes import Episodes
 from rollout._data.global_states import GlobalStates
+from rollout._data.next_obs import Successors, two_copies
 from rollout._data.scores import scores_of
 from rollout._data.tails import Tails
 from rollout.errors import UsageError
@@ -74,8 +75,10 @@ cdef class Sorted:
             reward = reward.astype(object)
             for index, blob in self.store.object_rewards.items():
                 reward[self.row_of[index]] = load(blob)
+        obs, kept = two_copies(self.store.observations.finish(self.order, rows))
         return {
-            "obs": reordered(self.store.observations.finish(), self.order, rows),
+            "obs": obs,
+            "successors": self.successors(kept, next_row),
             "reward": reward,
             "terminated": terminated,
             "truncated": truncated,
@@ -107,7 +110,7 @@ cdef class Sorted:
         memcpy(shape, cnp.PyArray_DIMS(part), cnp.PyArray_NDIM(part) * sizeof(cnp.npy_intp))
         shape[0] = self.rows
         cdef cnp.ndarray column = new_array(cnp.PyArray_NDIM(part), shape, cnp.PyArray_TYPE(part))
-        cdef size_t index, width = row_bytes(column)
+        cdef size_t index, width = cnp.PyArray_NBYTES(column) // max(self.rows, 1)
         cdef int64_t* row = integers(self.row_of)
         for part in parts:
             for index in range(<size_t>cnp.PyArray_DIM(part, 0)):
@@ -133,7 +136,7 @@ cdef class Sorted:
             if store.tail_names[number]:
                 names[index] = load(store.tail_names[number])
         tails = Tails.__new__(Tails)  # `__init__` would copy the columns
-        tails.obs = reordered(store.tail_observations.finish(), self.tail_order, count)
+        tails.obs = store.tail_observations.finish(self.tail_order, count)
         tails.state, tails.infos, tails.agent_ids, tails.origin = None, Infos(infos), names, origins
         tails.state_lost = cnp.PyArray_ZEROS(1, &count, cnp.NPY_BOOL, False)
         tails.infos_lost = cnp.PyArray_ZEROS(1, &count, cnp.NPY_BOOL, False)
@@ -171,6 +174,22 @@ cdef class Sorted:
         scores = scores_of(returns, infos, monitored) if may_have_scores else returns.copy()
         return Episodes(env_id, agent, life, returns, lengths, terminated, infos, scores, rows)
 
+    cdef successors(self, obs, cnp.ndarray next_row):
+        cdef cnp.ndarray places = empty(self.rows, cnp.NPY_INT32)
+        cdef cnp.ndarray tails = empty(self.rows, cnp.NPY_INT32)
+        cdef int32_t* place = <int32_t*>cnp.PyArray_DATA(places)
+        cdef int32_t* tail = <int32_t*>cnp.PyArray_DATA(tails)
+        cdef Py_ssize_t number, row
+        for number in range(self.store.tail_count):
+            tail[integers(self.last)[number]] = number
+        for number in reversed(range(self.store.opened)):  # a step comes after its life's earlier
+            row = integers(self.row_of)[number]
+            if row < self.rows:
+                place[row] = integers(next_row)[row]
+                if place[row] >= 0:
+                    tail[row] = tail[place[row]]
+        return Successors(obs, places, tails)
+
     cdef global_states(self, next_row):
         if self.store.global_states is None:
             return None
@@ -194,10 +213,6 @@ cdef inline double* reals(cnp.ndarray array) noexcept:
 
 cdef inline uint8_t* flags(cnp.ndarray array) noexcept:
     return <uint8_t*>cnp.PyArray_DATA(array)
-
-
-cdef inline size_t row_bytes(cnp.ndarray array) noexcept:
-    return cnp.PyArray_NBYTES(array) // max(cnp.PyArray_DIM(array, 0), 1)
 
 
 cdef as_numbers(Buffer numbers):
@@ -237,43 +252,3 @@ cdef bint are_alike(list parts, Py_ssize_t rows) except -1:
             return False
         rows -= cnp.PyArray_DIM(part, 0)
     return rows == 0
-
-
-cdef reordered(observations, cnp.ndarray order, Py_ssize_t rows):
-    """The first `rows` in this order. Arrays are sorted in place, since they may be large."""
-    if isinstance(observations, cnp.ndarray):
-        permute(observations, order)
-        return observations if rows == len(order) else observations[:rows]
-    if isinstance(observations, dict):
-        return {key: reordered(part, order, rows) for key, part in observations.items()}
-    if isinstance(observations, tuple):
-        return tuple([reordered(part, order, rows) for part in observations])
-    return tree.take(observations, order[:rows])
-
-
-cdef int permute(cnp.ndarray array, cnp.ndarray permutation) except -1:
-    """`array[:] = array[permutation]` without a second array."""
-    cdef Py_ssize_t start, row, rows = len(permutation)
-    cdef int64_t* order = integers(permutation)
-    if not cnp.PyArray_ISCARRAY(array) or len(array) != rows:
-        raise ValueError("expected a contiguous array with a row for each index")
-    cdef size_t width = row_bytes(array)
-    cdef char* data = cnp.PyArray_BYTES(array)
-    cdef Buffer scratch = Buffer()
-    cdef char* spare = extend(scratch, width + rows)
-    cdef char* placed = spare + width
-    memset(placed, 0, rows)
-    for start in range(rows):
-        if placed[start] or order[start] == start:
-            continue
-        memcpy(spare, data + start * width, width)
-        row = start
-        while order[row] != start:
-            if not 0 <= order[row] < rows or placed[row]:
-                raise ValueError("expected a permutation")
-            memcpy(data + row * width, data + order[row] * width, width)
-            placed[row] = True
-            row = order[row]
-        memcpy(data + row * width, spare, width)
-        placed[row] = True
-    return 0

@@ -3,6 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from rollout._codec.buffer cimport Buffer
 from rollout._codec.layout cimport Column
+from rollout._collect.observations cimport Observations
 from rollout._data.rows cimport Row
 from rollout._protocol.record cimport Item, Record
 
@@ -44,7 +45,7 @@ cdef class GlobalStateLog:
 
 @cython.final
 cdef class Store:
-    cdef Column observations, tail_observations
+    cdef Observations observations, tail_observations
     cdef Buffer steps, tails
     cdef Buffer latest  # by agent_index: its last step, or -1
     cdef GlobalStateLog global_states  # None if the pool has none

@@ -5,9 +5,10 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from rollout._codec.buffer cimport Buffer, extend
+from rollout._collect.observations cimport in_any_order, in_rounds
 from rollout._collect.state_index cimport StateIndex
 from rollout._protocol.record cimport MONITORED, TERMINATED, TRUNCATED, VECTOR, Item, Record
-from rollout._data.rows cimport Row, RowFormat, Rows, read_global_state, read_observation
+from rollout._data.rows cimport Row, RowFormat, Rows, read_global_state
 from rollout._codec.values cimport new_array
 
 import numpy as np
@@ -37,8 +38,8 @@ cdef class Store:
 
     def __cinit__(self, RowFormat format not None, Py_ssize_t expected_steps, Py_ssize_t lives):
         with copy_on_write():
-            self.observations = format.observations.column(expected_steps)
-        self.tail_observations = format.observations.column(lives)
+            self.observations = in_rounds(format.observations, expected_steps, lives)
+        self.tail_observations = in_any_order(format.observations, lives)
         if format.global_state is not None:
             self.global_states = GlobalStateLog()
             self.global_states.column = format.global_state.column(lives)
@@ -72,7 +73,7 @@ cdef class Store:
         cdef int64_t* agent_index
         for index in range(rows.count):
             item = rows.row(index).item
-            read_observation(rows.row(index), self.observations)
+            self.observations.add(rows.row(index))
             if self.global_states is not None:
                 self.global_states.note(rows.row(index), self.step_states)
             agent_index = self.agent_index(item)
@@ -140,7 +141,7 @@ cdef class Store:
 
     cdef int add_tail(self, int64_t number, Row* row, bint ended) except -1:
         cdef Item* item = row.item
-        read_observation(row, self.tail_observations)
+        self.tail_observations.add(row)
         if self.global_states is not None:
             self.global_states.note(row, self.tail_states)
         self.tail_infos.append((<Record>row.record).blob(item.info_at))

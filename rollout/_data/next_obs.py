@@ -22,33 +22,21 @@ class Successors:
         tail: For each row, the tail in which its life ends here.
     """
 
-    def __init__(self, obs: Tree, place: np.ndarray, next_row: np.ndarray) -> None:
-        self.obs = obs
-        self.place = place.astype(np.int32)
-        self.tail = tail_numbers(np.ascontiguousarray(next_row, np.int64))
+    def __init__(self, obs: Tree, place: np.ndarray, tail: np.ndarray) -> None:
+        self.obs, self.place, self.tail = obs, place, tail
 
     @classmethod
     def among(cls, obs: Tree, next_row: np.ndarray) -> tuple[Tree, "Successors"]:
         """For rows whose successor is `obs[next_row]`. The returned `obs` replaces the given."""
-        if type(obs) is np.ndarray:
-            editable, own = _two_copies(obs)
-            return editable, cls(own, next_row, next_row)
-        kept: list[Any] = []
-
-        def split(array: Any) -> Any:
-            editable, own = _two_copies(array)
-            kept.append(own)
-            return editable
-
-        editable, copies = tree.map_arrays(split, obs), iter(kept)
-        return editable, cls(tree.map_arrays(lambda _: next(copies), obs), next_row, next_row)
+        editable, kept = two_copies(obs)
+        return editable, cls(kept, next_row.astype(np.int32), _tails(next_row))
 
     @classmethod
     def listed(cls, obs: Tree, rows: np.ndarray, next_row: np.ndarray) -> "Successors":
         """`obs` has the successors of `rows`, which are all those with a next row."""
-        place = np.full(len(next_row), -1)
+        place = np.full(len(next_row), -1, np.int32)
         place[rows] = np.arange(len(rows))
-        return cls(obs, place, next_row)
+        return cls(obs, place, _tails(next_row))
 
     def of(self, rows: np.ndarray, tails: Tree) -> Tree:
         """A copy of the successors of these rows, given the observations of the tails."""
@@ -83,8 +71,26 @@ class Successors:
             tree.map_arrays(unmap_pages, self.obs)
 
 
-def _two_copies(array: Any) -> tuple[Any, Any]:
+def _tails(next_row: np.ndarray) -> np.ndarray:
+    return tail_numbers(np.ascontiguousarray(next_row, np.int64))
+
+
+def two_copies(obs: Tree) -> tuple[Tree, Tree]:
     """One for the caller to edit and one to keep. If they are large, they share their pages."""
+    if type(obs) is np.ndarray:
+        return _two_copies(obs)
+    kept: list[Any] = []
+
+    def split(array: Any) -> Any:
+        editable, own = _two_copies(array)
+        kept.append(own)
+        return editable
+
+    editable, copies = tree.map_arrays(split, obs), iter(kept)
+    return editable, tree.map_arrays(lambda _: next(copies), obs)
+
+
+def _two_copies(array: Any) -> tuple[Any, Any]:
     if not isinstance(array, np.ndarray):
         return array, array  # a tensor in place of `obs`, which is never taken for a successor
     if array.dtype.hasobject:

@@ -224,7 +224,7 @@ class Actor:
         if not isinstance(act, Act):
             return Act(act, {VERSION_KEY: versions})
         extras = {} if act.extras is None else act.extras
-        if not isinstance(extras, Mapping):
+        if not isinstance(extras, (dict, Mapping)):
             return act  # for the collector to refuse
         if VERSION_KEY in extras:
             raise Misfit(f"the key {VERSION_KEY!r} is taken by the actors").within("extras")
