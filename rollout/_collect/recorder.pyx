@@ -1,8 +1,8 @@
 """Builds one role's `Rollout` from the batches of a call."""
 
 cimport cython
-from posix.unistd cimport getpid
 
+import os
 from collections import namedtuple
 
 import numpy as np
@@ -47,7 +47,7 @@ cdef class Recorder:
         self.info_keys, self.infos = info_keys, {key: [] for key in info_keys}
         self.actions, self.extras, self.vectors, self.unplayed = [], [], [], []
         self.tail_states = []
-        self.pid = getpid()
+        self.pid = os.getpid()
 
     cdef int check(self, extras) except -1:
         found = form(extras) if extras else {}
@@ -91,7 +91,7 @@ cdef class Recorder:
 
     cdef tuple finish(self, Rows living, Rows idle, origin, dict moves):
         """The `Rollout`, and the `OpenMoves` or None."""
-        if getpid() != self.pid:  # a forked child would sort its parent's observations
+        if os.getpid() != self.pid:  # a forked child would sort its parent's observations
             raise UsageError("the rows belong to the process that collected them")
         store, open_moves = self.store, None
         if idle.count:

@@ -235,7 +235,7 @@ cdef cnp.ndarray sort_keys(Store store):
 
 
 cdef bint are_alike(list parts, Py_ssize_t rows) except -1:
-    """Whether they are contiguous numeric arrays of one dtype and row shape, with that many rows."""
+    """Whether they are contiguous numeric arrays of one dtype and row shape, `rows` in all."""
     cdef cnp.ndarray part, first
     for each in parts:
         if not is_plain_array(each):

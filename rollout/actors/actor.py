@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from rollout._collect.evaluation import reset_after_evaluation
 from rollout._collect.act import Act
+from rollout._collect.evaluation import reset_after_evaluation
 from rollout._data.batch import Batch
 from rollout._pool.pool import Pool
 from rollout._protocol.seeds import Seeds

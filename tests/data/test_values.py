@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import pickle
+import time
 from functools import partial
 from pathlib import Path
 
@@ -255,6 +256,20 @@ class Frames(Counter):
 
 def frames(size):
     return rollout.Collector(rollout.Pool(partial(Frames, size), 2, num_workers=0), zeros)
+
+
+@pytest.mark.parametrize("call", [{"steps": 30}, {"total": 150}])
+def test_frames_end_up_in_their_rows_when_envs_keep_different_paces(call):
+    class Paced(Frames):
+        def step(self, action):
+            time.sleep(0.002 * action)
+            return super().step(action)
+
+    with rollout.Pool(partial(Paced, 1 << 13), 3, num_workers=3, min_process_steps=1) as pool:
+        collector = rollout.Collector(pool, lambda batch: (batch.env_id == 0).astype(int))
+        data = collector.collect(**call)
+    assert (data.obs == data.step[:, None]).all()
+    assert (data.next_obs == data.step[:, None] + 1).all()
 
 
 def test_memory_follows_the_columns():
