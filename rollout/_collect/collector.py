@@ -195,7 +195,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
         loop.need_envs()
         if self._scheduler.in_flight:
             loop.drain(deferral)
-        resuming.restore(self._core, state, under_way and under_way.rows)
+        resuming.restore(self._core, state, under_way.rows if under_way else None)
         if under_way:
             loop.drain(deferral)
             loop.open_moves = under_way.restore(self._core, loop.current_runners())

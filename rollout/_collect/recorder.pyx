@@ -10,7 +10,7 @@ import numpy as np
 from rollout import _tree as tree
 from rollout._codec.values import place_of
 from rollout._collect.sorting import Sorted
-from rollout._data.batch import REQUIRED, Standings, pick_path
+from rollout._data.batch import REQUIRED as _REQUIRED, Standings, pick_path
 from rollout._data.episodes import Episodes
 from rollout._data.snapshots import form
 from rollout._data.tails import join_states
@@ -151,8 +151,8 @@ cdef class Recorder:
                 values = pick_path(blobs, key, default)
             except Exception as error:  # a value that cannot be unpickled
                 values, problem = [None] * len(blobs), error
-            if (row := place_of(REQUIRED, values)) >= 0:
-                values = [None if value is REQUIRED else value for value in values]
+            if (row := place_of(_REQUIRED, values)) >= 0:
+                values = [None if value is _REQUIRED else value for value in values]
                 problem = AbsentInfo(
                     f"env {outcomes.column('env_id')[row]} gave no info {key!r}; "
                     "give info_keys as a dict of defaults for keys that come and go"

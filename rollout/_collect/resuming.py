@@ -28,7 +28,7 @@ class UnderWay:
             for table in acting, idle:
                 for env_id, life, *row in _rows(table):
                     rows[core.scheduler.envs[env_id].env_id][life] = runner.role, *row
-            envs = map(core.scheduler.envs.get, idle.column("env_id").tolist())
+            envs = [core.scheduler.envs[env_id] for env_id in idle.column("env_id").tolist()]
             for env, life, t in zip(envs, _lives(idle), idle.column("t").tolist(), strict=True):
                 waited[life] = env.t - t
             if runner.states.arrays is not None:

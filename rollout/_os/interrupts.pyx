@@ -8,10 +8,11 @@ import sys
 import threading
 import time
 # `signal` converts to enums, which takes longer than a step of a quick env.
-from _signal import SIGINT, SIGTERM, getsignal, signal as set_handler
+from _signal import getsignal, signal as set_handler
 from contextlib import contextmanager
 
 cdef double INSIST_SECONDS = 0.5  # a second Ctrl-C this long after a held one goes through
+cdef object SIGINT = signal.SIGINT.value, SIGTERM = signal.SIGTERM.value
 
 
 @cython.final

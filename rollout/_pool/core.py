@@ -38,8 +38,8 @@ class Core:
     def check_spaces(self, policies: Mapping[Any, Any]) -> None:
         """Let each policy that can tell, such as an exported one, refuse its role's spaces."""
         for name, role in self.supervisor.roles.declared.items():
-            if hasattr(type(policy := policies.get(name)), "check_spaces"):
-                policy.check_spaces(*role.spaces[:2])
+            if hasattr(type(policies.get(name)), "check_spaces"):
+                policies[name].check_spaces(*role.spaces[:2])
 
     def counters(self) -> dict[str, Any]:
         sizer = self.scheduler.sizer
