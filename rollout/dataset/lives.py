@@ -4,10 +4,9 @@ With many envs, nearly every life spans several rollouts, and a `concat` for eac
 the time. So short lives are joined in bulk first, and only what remains is joined one by one.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -74,19 +73,21 @@ class _StepCounts:
 
     def __init__(self) -> None:
         self._clock: int | None = None
-        self._starts: Counter[int] = Counter()
-        self._reached: Counter[int] = Counter()
+        self._envs = self._starts = self._reached = np.zeros(0, np.int64)
 
     def add(self, data: Rollout) -> np.ndarray:
         """Returns for each row those of its env when `t` was 0."""
-        if data.clock != self._clock:
-            self._clock, self._starts = data.clock, self._reached.copy()
-        envs, index = np.unique(data.env_id, return_inverse=True)
-        made = np.zeros(len(envs), np.int64)
-        np.maximum.at(made, index, data.t + 1)
-        for env, steps in chain(zip(envs.tolist(), made.tolist(), strict=True), data.moves.items()):
-            self._reached[env] = max(self._reached[env], self._starts[env] + steps)
-        return np.array([self._starts[env] for env in envs.tolist()], np.int64)[index]
+        envs = np.append(data.env_id, np.fromiter(data.moves, np.int64))
+        made = np.append(data.t + 1, np.fromiter(data.moves.values(), np.int64))
+        new = np.unique(envs[~np.isin(envs, self._envs)])
+        places = self._envs.searchsorted(new)
+        self._envs = np.insert(self._envs, places, new)
+        self._reached = np.insert(self._reached, places, 0)
+        same_clock, self._clock = data.clock == self._clock, data.clock
+        self._starts = np.insert(self._starts, places, 0) if same_clock else self._reached.copy()
+        index = self._envs.searchsorted(envs)
+        np.maximum.at(self._reached, index, self._starts[index] + made)
+        return self._starts[index[: len(data)]]
 
 
 def _pieces(rollouts: Iterable[Stored]) -> Iterator[_Piece]:
@@ -103,8 +104,8 @@ def _pieces(rollouts: Iterable[Stored]) -> Iterator[_Piece]:
         unread -= len(stored.data)
         if unread <= 0:
             yield from _drained(windows, PIECE_BYTES / stored.row_bytes)
-            # Reading as many rows as are held, before the next join, keeps the copying linear.
-            unread = sum(len(window.data) for window in windows)
+            # Reading more rows than are held, before the next join, keeps the copying linear.
+            unread = 2 * sum(len(window.data) for window in windows)
     yield from _drained(windows, 0)
 
 
