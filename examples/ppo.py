@@ -105,7 +105,9 @@ def train(settings: Settings, report=print) -> Result:
     # `ordered` keeps batches independent of timing, so a seed gives the same run every time.
     with rollout.Pool(settings.env, settings.num_envs, seed=settings.seed, ordered=True) as pool:
         agent = Agent(pool.observation_space.shape[0], int(pool.action_space.n))
-        optimizer = torch.optim.Adam(agent.parameters(), settings.learning_rate, eps=1e-5, fused=True)
+        optimizer = torch.optim.Adam(
+            agent.parameters(), settings.learning_rate, eps=1e-5, fused=True
+        )
         collector = rollout.Collector(pool, Policy(agent, compile=True))
         while steps < settings.max_steps:
             data = collector.collect(steps=settings.steps)
