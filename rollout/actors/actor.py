@@ -38,7 +38,7 @@ class Version:
 class Reply(NamedTuple):
     value: Any
     stats: dict[str, Any]
-    spaces: tuple[Any, Any] | None  # only when the roles have changed
+    spaces: tuple[Any, ...] | None  # only when the roles have changed
 
 
 class Restarted(Exception):
@@ -246,4 +246,4 @@ class Actor:
         if not spaces or roles == self._roles_sent:
             return Reply(value, pool.stats(), None)
         self._roles_sent = roles
-        return Reply(value, pool.stats(), (observation_space, pool.action_space))
+        return Reply(value, pool.stats(), (observation_space, pool.action_space, pool.state_space))

@@ -56,7 +56,7 @@ class ActorHandle:
         self.env_ids: list[int] = []
         self.started = False
         self.stats: dict[str, Any] = {}
-        self.spaces: tuple[Any, Any] = (None, None)
+        self.spaces: tuple[Any, ...] = None, None, None
         self._earlier_stats: dict[str, Any] = {}
         self.kept: list[Access] = []
         self._launches = self._serial = 0

@@ -184,6 +184,8 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
             own_seed = actor.new_seeds(supervisor.seed)[1]
             return {"seed": supervisor.seed, "own_seed": own_seed, "saved": saved}
 
+        if not self._version.number and self._policy is not None:
+            self.policy = self._policy  # it may have loaded its weights since the actors got it
         with self._exclusive() as check:
             supervisor.start(check)
             for access in resuming.calls_to_make(supervisor, state):
@@ -265,6 +267,10 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
     @property
     def action_space(self) -> Any:
         return merge.spaces([actor.spaces[1] for actor in self._actors])
+
+    @property
+    def state_space(self) -> Any:
+        return merge.spaces([actor.spaces[2] for actor in self._actors])
 
     def stats(self) -> dict[str, Any]:
         """Those of `Pool`, with counts summed and times averaged.

@@ -120,8 +120,7 @@ class _Run:
 
     def _store(self, data: Any) -> None:
         pool = self._pool
-        state_space = getattr(pool, "state_space", None)
-        self._output.add(data, pool.observation_space, pool.action_space, state_space)
+        self._output.add(data, pool.observation_space, pool.action_space, pool.state_space)
         self._totals.add_rollout(data)
 
     def _tick(self) -> None:

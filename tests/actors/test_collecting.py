@@ -188,6 +188,21 @@ def test_a_resumed_run_has_its_version_and_settings_and_repeats_nothing():
     assert len(set(data.extras["own"])) == len(data)
 
 
+def test_weights_that_are_loaded_after_the_actors_have_started_reach_them():
+    class Constant:
+        action = 0
+
+        def __call__(self, batch):
+            return np.full(len(batch), self.action)
+
+    with Collector("CartPole-v1", agent := Constant(), num_workers=0) as collector:
+        agent.action = 1
+        collector.load_state_dict(collector.state_dict() | {"policy_version": 7})
+        data = collector.collect(steps=2)
+    assert data.action.tolist() == [1, 1]
+    assert data.extras["policy_version"].tolist() == [7, 7]
+
+
 def test_episodes_under_way_go_on_in_other_actors():
     def opened(seed, actors=2):
         sizes = {"actors": actors, "num_envs": 4 // actors, "num_workers": 0}
