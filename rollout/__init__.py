@@ -18,8 +18,8 @@ from rollout.errors import (
 
 if TYPE_CHECKING:
     from rollout._codec.codecs import register_codec
+    from rollout._collect.act import Act
     from rollout._collect.collector import Collector
-    from rollout._collect.policy_runner import Act
     from rollout._data.advantages import gae, vtrace
     from rollout._data.batch import Batch
     from rollout._data.episodes import Episodes
@@ -65,7 +65,7 @@ __all__ = [
 
 # Imported on first use, so that a worker loads only what it needs to step envs.
 _MODULES = {
-    "Act": "_collect.policy_runner",
+    "Act": "_collect.act",
     "Batch": "_data.batch",
     "Collector": "_collect.collector",
     "Config": "runs.config",

@@ -15,7 +15,7 @@ import rollout
 from bench import envs
 from bench.compare.report import per_second, table
 from bench.compare.spec import CPUS
-from rollout._collect.policy_runner import Policy
+from rollout._collect.act import Policy
 from rollout._pool import shard
 
 Turn = Callable[[rollout.Pool, Policy], int]  # does some work, and counts its transitions

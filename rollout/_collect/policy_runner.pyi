@@ -1,9 +1,6 @@
 from typing import final
 
 from rollout._codec.layout import Layout
-from rollout._collect.act import Act as Act
-from rollout._collect.act import Policy as Policy
-from rollout._collect.act import identical as identical
 from rollout._collect.kept_states import StateKeeper
 from rollout._collect.recurrent import States
 from rollout._data.rows import RowFormat

@@ -4,7 +4,7 @@ cimport cython
 
 from collections.abc import Mapping
 
-from rollout._collect.act import Act, Policy, identical  # no-cython-lint
+from rollout._collect.act import Act, identical
 from rollout._collect.recurrent import States
 from rollout._data.snapshots import restored, snapshot
 from rollout.errors import Misfit, UsageError

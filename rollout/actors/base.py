@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from rollout._codec.portable import Portable
-from rollout._collect.policy_runner import identical
+from rollout._collect.act import identical
 from rollout._data.batch import InfoKeys
 from rollout._data.transitions import concat
 from rollout._os.interrupts import Deferral

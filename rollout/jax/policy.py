@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from rollout._codec.portable import PortableState
-from rollout._collect.policy_runner import Act
+from rollout._collect.act import Act
 from rollout._data.batch import Batch, InfoKeys, key_defaults
 from rollout._tree import Tree
 from rollout.jax.padding import Padding, unpadded

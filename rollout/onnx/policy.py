@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollout._collect.policy_runner import Act
+from rollout._collect.act import Act
 from rollout._data.batch import REQUIRED, Batch
 from rollout._pool.arguments import count
 from rollout.errors import Misfit, UsageError

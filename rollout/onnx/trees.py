@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollout._collect.policy_runner import Act
+from rollout._collect.act import Act
 from rollout._data.snapshots import holds_arrays, mapping_maker
 from rollout._tree import Tree
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from rollout._collect.policy_runner import Policy
+from rollout._collect.act import Policy
 from rollout._data.episodes import Episodes
 from rollout._data.transitions import Rollout
 from rollout._pool.annotations import EpisodesT, RoleOf, RolloutT

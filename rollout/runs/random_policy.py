@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from rollout import _tree as tree
 from rollout._codec.spaces import integer_range, layout_of
-from rollout._collect.policy_runner import Policy
+from rollout._collect.act import Policy
 from rollout._data.batch import Batch
 from rollout._pool.pool import Pool
 from rollout._tree import Ragged

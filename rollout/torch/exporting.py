@@ -13,7 +13,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from rollout._codec.spaces import ARRAY_SPACES
-from rollout._collect.policy_runner import Act
+from rollout._collect.act import Act
 from rollout._data.batch import REQUIRED
 from rollout._tree import Tree
 from rollout.onnx.graph import Graph, Shape, Value, constant

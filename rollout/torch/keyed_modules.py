@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollout._collect.policy_runner import Act
+from rollout._collect.act import Act
 from rollout._tree import Tree, leaves
 from rollout.errors import Misfit
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rollout._collect.policy_runner import Act
+from rollout._collect.act import Act
 from rollout._data.batch import Table
 from rollout._data.episodes import Episodes
 from rollout._data.snapshots import mapping_maker
