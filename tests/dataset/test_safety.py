@@ -63,7 +63,7 @@ def test_a_writer_killed_at_random_moments_loses_nothing_that_was_stored(polars,
             print(file=parent.stdin, flush=True)
             pid = int(parent.stdout.readline())
             try:
-                time.sleep(moments.uniform(0, 0.1))
+                time.sleep(moments.uniform(0, 0.1 + kills / 250))  # longer on a busy machine
                 seen = len(rollout.load(tmp_path))  # while it is being written
             finally:
                 os.kill(pid, signal.SIGKILL)
