@@ -31,6 +31,7 @@ class Placement:
         sizer, cpus = self._sizer, self._cpus
         channels = [worker.link.channel for worker in workers if not worker.ended]
         placing = len(channels) == len(cpus) > 1 and sizer.round_ns() < _SHORT_ROUND_NS
+        placing &= not sizer.shared
         keeping_off = placing and sizer.caller_needs_a_cpu()
         if not placing:
             self._first = None

@@ -7,6 +7,8 @@ cdef class BatchSizer:
     cdef public Py_ssize_t fixed  # the user's minimum, or 0 for automatic
     cdef public Py_ssize_t groups, workers, cpus
     cdef public bint ordered
+    cdef public bint shared  # other parts of the run use the same CPUs, so workers are not placed
+    cdef public bint crowded  # and keep them all busy, so polling would only take their time
     cdef double step_ns  # a typical process step
     cdef double scatter_ns  # and how far from that they usually are
     cdef double away_ns  # the caller's typical time from a batch to its actions

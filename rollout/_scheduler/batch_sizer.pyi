@@ -7,6 +7,8 @@ class BatchSizer:
     workers: int
     cpus: int
     ordered: bool
+    shared: bool
+    crowded: bool
     @property
     def batches(self) -> int: ...
     @property

@@ -75,6 +75,8 @@ cdef class BatchSizer:
 
     cpdef int64_t worker_spin_ns(self) noexcept:
         """How long workers poll: until the actions come, if that is soon and delays nobody."""
+        if self.crowded:
+            return 0
         if self.workers <= self.cpus and self.away_ns < 600_000:
             return 200_000 + <int64_t>(1.5 * self.away_ns)
         return 200_000
@@ -108,4 +110,6 @@ cdef class BatchSizer:
 
     cdef int64_t spin_ns(self) noexcept:
         """How long the caller polls before it sleeps: worth it only for short waits."""
-        return 200_000 + <int64_t>self.round_ns() if self.round_ns() < 500_000 else 0
+        if self.crowded or self.round_ns() >= 500_000:
+            return 0
+        return 200_000 + <int64_t>self.round_ns()

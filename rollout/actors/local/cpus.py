@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from rollout._os.cpus import usable_cpus
 from rollout._pool.pool import Pool
-from rollout._pool.worker_handle import WorkerHandle
-from rollout._scheduler.batch_sizer import BatchSizer
 
 
 class Share(NamedTuple):
@@ -14,14 +12,13 @@ class Share(NamedTuple):
     cpus: int  # that its pool counts on
     workers: int  # by default
     alone: bool  # nothing else of the run is busy while it collects
-    polls: bool  # whether its workers poll for their actions before they sleep
+    polls: bool  # whether it and its workers poll before they sleep
 
     def apply(self, pool: Pool) -> None:
         """A pool takes the whole machine for its own, unless it is told otherwise."""
         sizer = pool.core.scheduler.sizer
         sizer.cpus = self.cpus
-        if not self.alone:
-            pool.core.supervisor._placement = _Unplaced(sizer, self.polls)  # type: ignore[assignment]
+        sizer.shared, sizer.crowded = not self.alone, not self.polls
 
 
 def share_of(actors: int, lag: int, cpus_per_actor: int | None = None) -> Share:
@@ -33,16 +30,3 @@ def share_of(actors: int, lag: int, cpus_per_actor: int | None = None) -> Share:
     own = cpus_per_actor or -(-cpus // actors)
     learner_has_a_cpu = actors * (own + 1) < cpus
     return Share(own, own, alone=actors == 1 and not lag, polls=not lag or learner_has_a_cpu)
-
-
-class _Unplaced(NamedTuple):
-    """For the pool's `Placement`, which would choose the same CPUs in every actor."""
-
-    sizer: BatchSizer
-    polls: bool
-
-    def update(self, workers: list[WorkerHandle]) -> None:
-        for worker in workers:
-            if not worker.ended:
-                worker.link.channel.set_spin(self.sizer.worker_spin_ns() * self.polls)
-                worker.link.channel.set_cpu(None)
