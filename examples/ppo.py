@@ -27,8 +27,8 @@ class Settings:
     num_envs: int = 64
     steps: int = 64  # of each env, between updates
     epochs: int = 4
-    minibatch_size: int = 1024
-    learning_rate: float = 4e-3
+    minibatch_size: int = 512
+    learning_rate: float = 2e-3
     gamma: float = 0.98
     lam: float = 0.8
     clip: float = 0.2
