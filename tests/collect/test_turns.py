@@ -12,7 +12,15 @@ from hypothesis import strategies as st
 import rollout
 from rollout.dataset import DatasetError
 from rollout.runs.random_policy import policy_for
-from tests.support.games import Scramble, assert_as_serial, moves_in, play, policy, results_in
+from tests.support.games import (
+    Scramble,
+    assert_as_serial,
+    assert_as_serial_across_a_restart,
+    moves_in,
+    play,
+    policy,
+    results_in,
+)
 from tests.support.rollouts import assert_same, store
 
 SEEDS = [3, 4, 5]
@@ -42,6 +50,7 @@ def test_classic_games_give_the_serial_loops_transitions(name, calls):
     assert_as_serial(data, classic(name), SEEDS, sum(calls))
     assert data.episodes.returns.sum() == 0
     assert name == "chess_v6" or data.episodes.returns.any()
+    assert_as_serial_across_a_restart(classic(name), calls[-1])
 
 
 @settings(max_examples=25)

@@ -13,7 +13,16 @@ from shimmy.openspiel_compatibility import OpenSpielCompatibilityV0
 import rollout
 from rollout.drivers import TurnsDriver
 from rollout.runs.random_policy import policy_for
-from tests.support.games import Move, Scramble, assert_as_serial, choose, moves_in, plain, policy
+from tests.support.games import (
+    Move,
+    Scramble,
+    assert_as_serial,
+    assert_as_serial_across_a_restart,
+    choose,
+    moves_in,
+    plain,
+    policy,
+)
 
 tic_tac_toe = partial(pettingzoo.make, "aec", "classic/tictactoe_v3")
 
@@ -153,6 +162,10 @@ def test_shimmy_gives_the_games_own_rewards():
     data = collect(partial(OpenSpielCompatibilityV0, game_name="connect_four"), 60)
     assert_as_serial(data, partial(PaysOnce, game_name="connect_four"), [7], 60)
     assert set(data.episodes.returns) == {-1, 1}
+    game = {"game_name": "connect_four"}
+    assert_as_serial_across_a_restart(
+        partial(OpenSpielCompatibilityV0, **game), 30, oracle=partial(PaysOnce, **game)
+    )
 
 
 def test_shimmy_pays_a_joint_move_once():

@@ -1,11 +1,13 @@
 """Turn-based games, and the plain serial loop that says what their transitions are."""
 
 import os
+import signal
 import zlib
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 from gymnasium import spaces
 from pettingzoo import AECEnv
 
@@ -168,6 +170,20 @@ def moves_in(data, env_id):
 def results_in(episodes, env_id):
     own = episodes[episodes.env_id == env_id]
     return list(zip(own.returns.tolist(), own.lengths.tolist(), strict=True))
+
+
+def assert_as_serial_across_a_restart(make, moves, oracle=None):
+    """The worker is killed between two calls of that many moves."""
+    with rollout.Pool(make, 1, seed=[3], on_failure="restart") as pool:
+        collector = rollout.Collector(pool, policy)
+        before = collector.collect(steps=moves)
+        os.kill(pool.stats()["workers"][0]["pid"], signal.SIGKILL)
+        with pytest.warns(rollout.RestartWarning):
+            after = collector.collect(steps=moves)
+        seeds = 3, pool.core.settings.seeds.for_env(0, restarts=1)
+    for data, seed in zip((before, after), seeds, strict=True):
+        assert_as_serial(data, oracle or make, [seed], moves)
+    assert not set(before.life.tolist()) & set(after.life.tolist())
 
 
 def assert_as_serial(data, make, seeds, moves, with_state=False):
