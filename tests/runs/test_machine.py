@@ -17,7 +17,8 @@ from rollout.runs.machine import Reading, contention
 def test_workers_are_placed_around_their_own_caller(monkeypatch, caller):
     monkeypatch.setattr(placement, "allowed_cpus", lambda: [2, 3, 5])
     monkeypatch.setattr(placement, "current_cpu", lambda: caller)
-    sizer, workers = Mock(round_ns=lambda: 1e5), [Mock(ended=False) for _ in range(3)]
+    sizer = Mock(round_ns=lambda: 1e5, shared=False)
+    workers = [Mock(ended=False) for _ in range(3)]
     placer = placement.Placement(sizer)
 
     def placed(caller_needs_a_cpu):
