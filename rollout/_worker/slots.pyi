@@ -26,7 +26,8 @@ class Role:
     ) -> Role: ...
 
 @final
-class Life: ...
+class Life:
+    def saved(self) -> tuple[Any, ...]: ...
 
 @disjoint_base
 class Slot:

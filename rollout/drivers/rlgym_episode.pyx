@@ -11,7 +11,6 @@ cdef bint anybody(flags) except -1:
 
 
 @cython.final
-@cython.auto_pickle(True)
 cdef class Episode:
     """An agent that is done has no more rows, but the env goes on getting its last action."""
 
@@ -21,6 +20,12 @@ cdef class Episode:
 
     def __init__(self, env):
         self.env = env
+
+    def __reduce__(self):
+        return Episode, (self.env,), (self.observations, self.done)
+
+    def __setstate__(self, state):
+        self.observations, self.done = state
 
     def begin(self, observations):
         if not hasattr(observations, "items"):
