@@ -37,6 +37,7 @@ class Evaluation:
         self._counted = dict.fromkeys(envs, 0)
         self._under_way: dict[int, list[Ended]] = defaultdict(list)  # by env
         self._unscored: dict[int, list[Ended]] = {}  # by env: a game's lives, if it may go on
+        self._scored: set[int] = set()  # envs whose games now all began in the evaluation
         self._entries: list[tuple[int, int, list[Ended]]] = []  # round, env, and lives to add up
         self._tables: dict[Any, list[Episodes]] = defaultdict(list)  # of all that ended, by role
         self._numbers: dict[Any, Iterator[int]] = defaultdict(count)  # their rows, once joined
@@ -83,7 +84,10 @@ class Evaluation:
     def _end_episode(self, env_id: int, lives: list[Ended]) -> None:
         """Under a life-loss wrapper, it may be only a part of a game."""
         earlier, last = self._unscored.pop(env_id, []), lives[-1]
-        if last.mid_game and not earlier:  # that game began before the evaluation
+        began_before = last.mid_game and not earlier and env_id not in self._scored
+        if not last.unscored:
+            self._scored.add(env_id)
+        if began_before:
             return
         if earlier and not last.mid_game:  # that game was over, with no score
             self._count(env_id, [earlier])

@@ -17,7 +17,7 @@ from rollout._protocol.record cimport (
     Item,
     Record,
 )
-from rollout._worker.slots cimport Life, Role, Slot, as_flag, expect_tuple, unpack_action
+from rollout._worker.slots cimport Life, Role, Slot, as_flag, expect_tuple, game_flags, unpack_action
 
 from copy import deepcopy
 
@@ -25,6 +25,7 @@ import numpy as np
 
 from rollout._codec import fit
 from rollout._codec.values import dump
+from rollout.drivers.monitors import hosted_monitors
 from rollout.errors import Misfit
 
 cnp.import_array()
@@ -260,6 +261,7 @@ cdef class HostSlot(Slot):
     """A batched env. Its envs travel as the agents of one entry."""
 
     cdef list lives  # by env; None between an episode's end and the filler step
+    cdef list monitors  # by env
     cdef Role role
     cdef Py_ssize_t size
     cdef list held  # ends whose outcomes wait until the host has shown when it resets
@@ -267,7 +269,11 @@ cdef class HostSlot(Slot):
     def saved(self):
         if self.held:
             raise TypeError("the host has yet to show when it resets; declare its autoreset_mode")
-        return Slot.saved(self)
+        return Slot.saved(self) | {"monitors": self.monitors}
+
+    def go_on(self, dict saved not None, dict rows not None):
+        self.monitors = saved["monitors"]
+        Slot.go_on(self, saved, rows)
 
     cdef list places(self):
         return self.lives
@@ -282,6 +288,8 @@ cdef class HostSlot(Slot):
         observations, infos = expect_tuple(result, 2, "(observations, infos)")
         check_count(self.driver.size, "envs in one host")
         self.take_places([None] * self.driver.size)
+        if self.monitors is None:
+            self.monitors = hosted_monitors(self.driver)
         observations = self.conform(self.role.observations, observations, "observation")
         for env in range(self.size):
             self.start(env, observations, infos)
@@ -294,6 +302,8 @@ cdef class HostSlot(Slot):
             raise misfit.within(what)
 
     cdef int start(self, Py_ssize_t env, observations, infos) except -1:
+        if self.monitors[env] is not None:
+            self.monitors[env].note_reset()
         self.lives[env] = life = self.new_life(env, 0, self.role)
         return self.show(self.report(life), env, observations, infos)
 
@@ -353,7 +363,7 @@ cdef class HostSlot(Slot):
             elif life is not None:
                 item = self.report(life)
                 if not self.settle(item, life, paid, ended[env] != 0, cut[env] != 0):
-                    item.flags |= EPISODE_OVER
+                    item.flags |= EPISODE_OVER | game_flags(self.monitors[env])
                     self.lives[env] = None
                 if item.flags & ALIVE or finals is None:
                     self.show(item, env, observations, infos)
@@ -365,11 +375,12 @@ cdef class HostSlot(Slot):
         return anybody
 
     cdef int release_held(self) except -1:
+        cdef Life life
         cdef Item* item
         for life, reward, terminated, truncated, observation, info in self.held:
             item = self.report(life)
             self.settle(item, life, reward, terminated, truncated)
-            item.flags |= EPISODE_OVER
+            item.flags |= EPISODE_OVER | game_flags(self.monitors[life.agent])
             self.observe(item, life, observation, info)
         self.held = []
         self.entry_flags |= MOVED

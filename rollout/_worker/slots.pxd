@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t
 
 from rollout._codec.buffer cimport Cursor
 from rollout._codec.layout cimport Layout
-from rollout._protocol.record cimport Draft, Item, Record
+from rollout._protocol.record cimport MID_GAME, MONITORED, Draft, Item, Record
 from rollout._shm cimport Control
 
 
@@ -38,7 +38,6 @@ cdef class Slot:
     cdef readonly int index  # within its worker
     cdef public object seed  # for the first reset
     cdef object probe, role_of, monitor
-    cdef uint16_t game_flags
     cdef public Layout global_state  # None if it is not asked for
     cdef bint autoreset, failed
     cdef public object loaded  # a saved env, until it replaces the one in use
@@ -73,6 +72,11 @@ cdef inline object unpack_action(Life life, Record record, Item* command):
     cdef Cursor cursor
     record.seek(&cursor, command.data_at)
     return life.role.actions.unpack(&cursor)
+
+
+cdef inline int game_flags(monitor) except -1:
+    """For a life's last outcome."""
+    return 0 if monitor is None else MONITORED | (MID_GAME if monitor.mid_game else 0)
 
 
 cdef tuple expect_tuple(result, Py_ssize_t size, str what)

@@ -10,8 +10,6 @@ from rollout._codec.layout cimport Layout
 from rollout._protocol.record cimport (
     ALIVE,
     EPISODE_OVER,
-    MID_GAME,
-    MONITORED,
     OUTCOME,
     PARKED,
     TERMINATED,
@@ -107,7 +105,7 @@ cdef class Slot:
         self.started = True
         self.begin(self.driver.reset(seed, options))
         if self.monitor is not None:
-            self.game_flags = MONITORED | (MID_GAME if self.monitor.game_goes_on() else 0)
+            self.monitor.note_reset()
         return self.annotate()
 
     cdef int begin(self, result) except -1:
@@ -130,7 +128,6 @@ cdef class Slot:
             "next_life": self.next_life,
             "seed": self.seed,
             "monitor": self.monitor,
-            "mid_game": self.game_flags & MID_GAME != 0,
         }
 
     def go_on(self, dict saved not None, dict rows not None):
@@ -140,7 +137,6 @@ cdef class Slot:
         cdef list lives = []
         self.next_life, self.seed = saved["next_life"], saved["seed"]
         self.monitor = saved["monitor"]
-        self.game_flags = 0 if self.monitor is None else MONITORED | MID_GAME * saved["mid_game"]
         self.started = saved["lives"] is not None
         if not self.started:  # its worker had just been replaced
             self.reset(None, None)
@@ -231,7 +227,7 @@ cdef class Slot:
         if as_flag(truncated, "truncated"):
             item.flags |= TRUNCATED
         if item.flags & (TERMINATED | TRUNCATED):
-            item.flags |= self.game_flags
+            item.flags |= game_flags(self.monitor)
             return False
         item.flags |= ALIVE
         return True

@@ -1,36 +1,80 @@
 """Wrappers that report a game's score: `RecordEpisodeStatistics`, and SB3's `Monitor`."""
 
+from collections.abc import Callable
+from functools import partial
+from operator import eq, is_
 from typing import Any
 
 from rollout.drivers.attributes import layers
 from rollout.drivers.base import Driver, HostDriver, derives_from
 
-# Package, class, and an attribute that becomes a new object when a game begins.
+# Package, class, an attribute that is renewed when a game begins, and how to compare it.
 _KINDS = (
-    ("gymnasium", "RecordEpisodeStatistics", "episode_start_time"),
-    ("gym", "RecordEpisodeStatistics", "episode_returns"),
-    ("stable_baselines3", "Monitor", "rewards"),
+    ("gymnasium", "RecordEpisodeStatistics", "episode_start_time", eq),
+    ("gym", "RecordEpisodeStatistics", "episode_returns", is_),
+    ("stable_baselines3", "Monitor", "rewards", is_),
 )
+
+Call = Callable[..., Any]  # (method, *arguments), with a result for each of a host's envs
 
 
 class Monitor:
-    def __init__(self, wrapper: Any, marker: str) -> None:
-        self._wrapper, self._marker = wrapper, marker
-        self._game: Any = None
+    """Two results of `marker()` are the `same` within one game."""
 
-    def game_goes_on(self) -> bool:
-        """Ask after each reset. True if a life-loss wrapper has kept that from the game."""
-        before, self._game = self._game, getattr(self._wrapper, self._marker, None)
-        return before is not None and before is self._game
+    def __init__(self, marker: Callable[[], Any], same: Callable[[Any, Any], Any]) -> None:
+        self._marker, self._same = marker, same
+        self._game: Any = None
+        self.mid_game = False
+
+    def note_reset(self) -> None:
+        """Sets `mid_game` if a life-loss wrapper has kept the reset from the game."""
+        before, self._game = self._game, self._marker()
+        self.mid_game = before is not None and bool(self._same(before, self._game))
 
 
 def monitor_of(driver: Driver) -> Monitor | None:
-    """The innermost one. That of a host's first env stands for all its envs."""
-    env = driver.env
-    if isinstance(driver, HostDriver):
-        env = next(iter(getattr(getattr(env, "unwrapped", env), "envs", ())), None)
+    return None if isinstance(driver, HostDriver) else _innermost(driver.env)
+
+
+def hosted_monitors(driver: HostDriver) -> list[Monitor | None]:
+    """That of each of its envs."""
+    host = getattr(driver.env, "unwrapped", driver.env)
+    if derives_from(host, "gymnasium", "AsyncVectorEnv"):
+        return _in_subprocesses(host.call, driver.size)
+    if derives_from(host, "stable_baselines3", "SubprocVecEnv"):
+        return _in_subprocesses(host.env_method, driver.size)
+    envs = getattr(host, "envs", None)
+    if isinstance(envs, list | tuple) and len(envs) == driver.size:
+        return list(map(_innermost, envs))
+    return [None] * driver.size
+
+
+def _innermost(env: Any) -> Monitor | None:
     for layer in reversed(list(layers(env))):
-        for package, name, marker in _KINDS:
+        for package, name, marker, same in _KINDS:
             if derives_from(layer, package, name):
-                return Monitor(layer, "" if isinstance(driver, HostDriver) else marker)
+                return Monitor(partial(getattr, layer, marker, None), same)
     return None
+
+
+def _in_subprocesses(call: Call, size: int) -> list[Monitor | None]:
+    """Only copies of attributes come from there, and asking for a missing one ends the process."""
+    if all(call("has_wrapper_attr", "get_episode_times")):
+        return [Monitor(partial(_steps, call, env), _same_start) for env in range(size)]
+    if all(call("has_wrapper_attr", "episode_start_time")):
+        return [Monitor(partial(_start_time, call, env), eq) for env in range(size)]
+    return [None] * size
+
+
+def _start_time(call: Call, env: int) -> float:
+    return call("get_wrapper_attr", "episode_start_time")[env]
+
+
+def _steps(call: Call, env: int) -> range:
+    """Those of the game so far, among all that SB3's `Monitor` has seen."""
+    total = call("get_total_steps")[env]
+    return range(total - len(call("get_wrapper_attr", "rewards")[env]), total)
+
+
+def _same_start(before: range, now: range) -> bool:
+    return before.start in now

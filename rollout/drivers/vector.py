@@ -1,6 +1,7 @@
 """Whole vector envs: those of Gymnasium, the old gym, Stable-Baselines3 and EnvPool."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import gymnasium
@@ -14,6 +15,7 @@ from rollout.drivers.attributes import layers
 from rollout.drivers.autoreset import NextStepCheck
 from rollout.drivers.base import Driver, HostDriver, derives_from
 from rollout.drivers.gymnasium import GymApi, split_done
+from rollout.drivers.monitors import hosted_monitors
 from rollout.drivers.protocols import from_gym
 from rollout.errors import Misfit
 
@@ -97,9 +99,19 @@ class VectorDriver(HostDriver):
                 "since its autoreset is in the same step"
             )
         if key == "final_obs" or "final_info" in info:
-            return info[key], info.get("final_info")
+            final_info = info.get("final_info")
+            if "episode" in info and self._has_only_outer_monitor:  # it reports beside the next one
+                final_info = {**(final_info or {}), "episode": info.pop("episode")}
+            return info[key], final_info
         infos[env] = self._reset_info(env)  # the older keys are added to the last step's info
         return info.pop(key), info
+
+    @cached_property
+    def _has_only_outer_monitor(self) -> bool:
+        outer = (
+            derives_from(each, "gymnasium", "RecordEpisodeStatistics") for each in layers(self.env)
+        )
+        return any(outer) and not any(hosted_monitors(self))
 
     def _declared_spaces(self) -> tuple[Any, Any]:
         return self.env.single_observation_space, self.env.single_action_space

@@ -7,7 +7,14 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.wrappers import ClipReward, NormalizeReward, RecordEpisodeStatistics, TimeLimit
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import (
+    ClipReward,
+    NormalizeReward,
+    RecordEpisodeStatistics,
+    TimeLimit,
+    vector,
+)
 
 import rollout
 from rollout._data.batch import Infos
@@ -79,10 +86,87 @@ def test_only_a_games_last_life_has_its_score(monitor):
     assert games.returns.tolist() == games.lengths.tolist() == [12] * 3
 
 
-def test_a_hosts_envs_have_scores():
-    with rollout.Pool(lambda: gymnasium.vector.SyncVectorEnv([arcade]), num_workers=0) as pool:
-        data = rollout.Collector(pool, always(1)).collect(steps=15)
-    np.testing.assert_array_equal(data.episodes.scores, [np.nan, np.nan, 120])
+def sb3_host(name, env_fns, **keywords):
+    from stable_baselines3.common import vec_env
+
+    return getattr(vec_env, name)(env_fns, **keywords)
+
+
+def undeclared_host(env_fns):
+    host = SyncVectorEnv(env_fns)
+    host.metadata = {}
+    return host
+
+
+def late(*values):
+    return pytest.param(*values, marks=pytest.mark.late)
+
+
+same_step = partial(SyncVectorEnv, autoreset_mode=AutoresetMode.SAME_STEP)
+forked = partial(AsyncVectorEnv, context="fork")
+sb3_forked = partial(sb3_host, "SubprocVecEnv", start_method="fork")
+
+
+@pytest.mark.parametrize("steps_before", [0, 6])
+@pytest.mark.parametrize(
+    ("host", "monitor"),
+    [
+        (SyncVectorEnv, RecordEpisodeStatistics),
+        (same_step, RecordEpisodeStatistics),
+        (undeclared_host, RecordEpisodeStatistics),
+        (forked, RecordEpisodeStatistics),
+        late(partial(sb3_host, "DummyVecEnv"), sb3_monitor),
+        late(sb3_forked, sb3_monitor),
+    ],
+)
+def test_a_host_s_envs_are_evaluated_by_whole_games(host, monitor, steps_before):
+    monitor(Arcade())  # so that the worker has its imports
+    with rollout.Pool(lambda: host([partial(arcade, monitor)] * 2), 1) as pool:
+        collector = rollout.Collector(pool, always(1))
+        if steps_before:
+            collector.collect(steps=steps_before)
+        collector.policy = always(2)
+        games = collector.evaluate(3)
+        lives = collector.collect(steps=30).episodes
+    assert games.env_id.tolist() == [0, 1, 0]
+    assert games.scores.tolist() == [240] * 3
+    assert games.returns.tolist() == games.lengths.tolist() == [12] * 3
+    assert sorted(np.nan_to_num(lives.scores[lives.env_id == 1][:6])) == [0] * 4 + [240] * 2
+
+
+def test_each_of_a_host_s_envs_has_its_own_monitor_or_none():
+    with rollout.Pool(lambda: same_step([Arcade, arcade, Arcade]), num_workers=0) as pool:
+        games = rollout.Collector(pool, always(1)).evaluate(3)
+    assert (games.scores.tolist(), games.returns.tolist()) == ([120] * 3, [120, 12, 120])
+
+
+@pytest.mark.parametrize("host", [SyncVectorEnv, same_step])
+def test_a_monitor_around_a_host_gives_scores(host):
+    def make():
+        return vector.ClipReward(vector.RecordEpisodeStatistics(host([Arcade] * 2)), -1, 1)
+
+    with rollout.Pool(make, num_workers=0) as pool:
+        games = rollout.Collector(pool, always(1)).evaluate(4)
+    assert (games.scores.tolist(), games.returns.tolist()) == ([120] * 4, [12] * 4)
+
+
+@pytest.mark.parametrize("make", [arcade, lambda: same_step([arcade])])
+def test_a_resumed_game_is_still_one_that_began_earlier(make):
+    with rollout.Pool(make, num_workers=0) as one, rollout.Pool(make, num_workers=0) as other:
+        first, second = rollout.Collector(one, always(1)), rollout.Collector(other, always(2))
+        first.collect(steps=5)
+        second.load_state_dict(first.state_dict(envs=True))
+        assert second.evaluate(1).scores.tolist() == [240]
+
+
+def test_an_evaluation_ends_although_each_reset_builds_a_new_monitor():
+    class Rebuilt(gymnasium.Wrapper):
+        def reset(self, **keywords):
+            self.env = RecordEpisodeStatistics(Arcade())
+            return self.env.reset(**keywords)
+
+    with rollout.Pool(lambda: Rebuilt(RecordEpisodeStatistics(Arcade())), num_workers=0) as pool:
+        assert rollout.Collector(pool, always(1)).evaluate(2).scores.tolist() == [120] * 2
 
 
 def test_scores_are_raw_under_normalising_and_returns_without_a_monitor():
