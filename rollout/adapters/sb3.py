@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 from gymnasium.error import ResetNeeded
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import base_vec_env
 from stable_baselines3.common.vec_env.subproc_vec_env import SubprocVecEnv
 
@@ -179,6 +180,10 @@ class VecEnv(SubprocVecEnv):
         return self._ask(job, indices)()
 
     def env_is_wrapped(self, wrapper_class: type, indices: Indices = None) -> list[bool]:
+        rows = self._rows
+        if wrapper_class is Monitor and isinstance(rows, AgentRows) and rows.is_evaluated():
+            # It then counts the episodes that the rows report, and not each end of padding.
+            return [True] * len(self._chosen(indices))
         job = partial(lockstep_jobs.is_wrapped, wrapper_class.__module__, wrapper_class.__name__)
         return self._ask(job, indices)()
 

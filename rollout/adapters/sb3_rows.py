@@ -100,9 +100,19 @@ class AgentRows:
             options=[options[row] or None for row in self._starts],
         )
 
+    def is_evaluated(self) -> bool:
+        """Whether `evaluate_policy` of SB3 or sb3-contrib is running on rows that may be padding.
+
+        Neither tells its env, and under a `VecMonitor` they make no call that a learner does not.
+        """
+        return self._padding and any(
+            frame.f_globals.get("__name__") in _EVALUATORS
+            and frame.f_locals["env"].num_envs == len(self.env_ids)
+            for frame, _ in walk_stack(currentframe())
+        )
+
     def read_reset(self, batch: Batch) -> tuple[Any, list[Info]]:
-        evaluating = _in_evaluate_policy(len(self.env_ids))
-        self._shifts = np.zeros_like(self._sizes) if evaluating else None
+        self._shifts = np.zeros_like(self._sizes) if self.is_evaluated() else None
         observations = self._observe(batch)
         infos: list[Info] = [{"padded": True} for _ in self.env_ids]
         _place(infos, self._acting, batch.infos)
@@ -145,8 +155,10 @@ class AgentRows:
         (last,) = ended.nonzero()
         _place(infos, acted, _step_infos(outcomes, last))
         for row in last.tolist():
-            final = tree.take(outcomes.next_obs, row)
-            infos[acted[row]]["terminal_observation"] = tree.map_leaves(copy, final)
+            info, final = infos[acted[row]], tree.take(outcomes.next_obs, row)
+            info["terminal_observation"] = tree.map_leaves(copy, final)
+            if self._shifts is not None:  # in place of a `Monitor`
+                info["episode"] = {"r": float(outcomes.returns[row]), "l": int(outcomes.step[row])}
         for row in np.flatnonzero(~was_active).tolist():
             infos[row] = PaddingInfo({"TimeLimit.truncated": False, "padded": True})
             if dones[row]:
@@ -185,14 +197,6 @@ class AgentRows:
         padded = np.zeros((len(self.env_ids), *column.shape[1:]), column.dtype)
         padded[rows] = column
         return padded
-
-
-def _in_evaluate_policy(rows: int) -> bool:
-    """Whether SB3's or sb3-contrib's is running on this many rows. Neither tells its env."""
-    return any(
-        frame.f_globals.get("__name__") in _EVALUATORS and frame.f_locals["env"].num_envs == rows
-        for frame, _ in walk_stack(currentframe())
-    )
 
 
 def _step_infos(outcomes: Outcomes, ended: np.ndarray) -> list[Info]:

@@ -147,15 +147,21 @@ def test_bad_arguments_are_refused():
         skip_padding(PPO("MlpPolicy", "CartPole-v1"))
 
 
-@pytest.mark.parametrize("monitor", [VecMonitor, vec_env.VecMonitor])
-def test_no_monitor_reports_an_episode_of_padding(monitor):
+monitored_or_not = pytest.mark.parametrize(
+    "monitor", [VecMonitor, vec_env.VecMonitor, vec_env.VecCheckNan, lambda envs: envs]
+)
+
+
+@monitored_or_not
+@pytest.mark.filterwarnings("error:.*Monitor")
+def test_evaluation_counts_no_episode_of_padding(monitor):
     with build(padding=True, max_agents=2) as envs:
         model = model_of(PPO, envs)
         returns, lengths = evaluate_policy(model, monitor(envs), 12, return_episode_rewards=True)
     assert sorted(returns) == sorted(lengths) == sorted(2 * [1, 1, 2, 5, 5, 5])
 
 
-@pytest.mark.parametrize("monitor", [VecMonitor, vec_env.VecMonitor])
+@monitored_or_not
 @pytest.mark.parametrize(
     ("algorithm", "evaluate"), [(PPO, evaluate_policy), (MaskablePPO, maskable.evaluate_policy)]
 )
@@ -168,14 +174,16 @@ def test_evaluation_ends_although_slots_are_never_filled(algorithm, evaluate, mo
 
         envs.reset()  # for any other caller, agents keep to the lowest slots
         for _ in range(3 * len(EPISODE)):
-            envs.step(np.zeros(7, int))
+            *_, infos = envs.step(np.zeros(7, int))
+            assert not any("episode" in info for info in infos)
             assert not envs.active[4:].any()
 
 
-def test_evaluation_in_a_callback_ends_and_moves_no_agent_of_the_training_envs():
+@monitored_or_not
+def test_evaluation_in_a_callback_ends_and_moves_no_agent_of_the_training_envs(monitor):
     with build(padding=True) as envs, build(padding=True) as others:
-        callback = EvalCallback(VecMonitor(others), n_eval_episodes=8, eval_freq=4, verbose=0)
-        model = skip_padding(model_of(PPO, VecMonitor(envs))).learn(1, callback)
+        callback = EvalCallback(monitor(others), n_eval_episodes=8, eval_freq=4, verbose=0)
+        model = skip_padding(model_of(PPO, monitor(envs))).learn(1, callback)
     assert 1 <= callback.last_mean_reward <= 5
     assert model.rollout_buffer.active.any(0).tolist() == 2 * [True, True, False, False]
 
