@@ -171,6 +171,8 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with that run: its episodes if it has them, or else ones that it has not played.
 
+        The actors get `policy` as it is now, as the saved version. Load its weights first.
+
         Raises:
             ValueError: It is no such state, or that of another number of envs.
             EnvError: A kept call has failed.
@@ -184,8 +186,8 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
             own_seed = actor.new_seeds(supervisor.seed)[1]
             return {"seed": supervisor.seed, "own_seed": own_seed, "saved": saved}
 
-        if not self._version.number and self._policy is not None:
-            self.policy = self._policy  # it may have loaded its weights since the actors got it
+        if self._policy is not None:  # the actors build that of a config themselves
+            self.policy = self._policy
         with self._exclusive() as check:
             supervisor.start(check)
             for access in resuming.calls_to_make(supervisor, state):

@@ -203,6 +203,30 @@ def test_weights_that_are_loaded_after_the_actors_have_started_reach_them():
     assert data.extras["policy_version"].tolist() == [7, 7]
 
 
+@pytest.mark.parametrize("saved", [0, 1])
+@pytest.mark.parametrize("later", ["weights", "unused weights", "policy"])
+def test_going_back_to_a_checkpoint_replaces_later_weights(saved, later):
+    with Collector(Course, Weighted(), actors=2, num_workers=0) as collector:
+        if saved:
+            collector.set_weights(weights_of(saved))
+        state = collector.state_dict()
+        if later == "policy":
+            collector.policy.set_weights(weights_of(5))
+            collector.policy = collector.policy
+        else:
+            collector.set_weights(weights_of(5))
+        if later != "unused weights":
+            collector.collect(steps=2)
+        collector.policy.set_weights(weights_of(saved))
+        collector.load_state_dict(state)
+        parts = [collector.collect(steps=2)]
+        collector.set_weights(weights_of(saved + 1))
+        parts.append(collector.collect(steps=2))
+    for version, data in enumerate(parts, saved):
+        check_versions(data)
+        assert set(data.extras["policy_version"]) == {version}
+
+
 def test_episodes_under_way_go_on_in_other_actors():
     def opened(seed, actors=2):
         sizes = {"actors": actors, "num_envs": 4 // actors, "num_workers": 0}
