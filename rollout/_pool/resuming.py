@@ -1,6 +1,6 @@
 """A pool's place in a run, as plain data: seeds, counters and kept calls."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from reprlib import repr as brief
 from typing import Any
 
@@ -69,6 +69,19 @@ def restore(core: Core, state: Mapping[str, Any], rows: Mapping[int, Any] | None
         core.earlier_counts[name] += state["counters"][name] - value
 
 
+class MadeAgain:
+    """One env's kept calls that the resumed script has made by itself. None may run twice."""
+
+    def __init__(self, kept: Iterable[tuple[Effect, Packed]]) -> None:
+        self._jobs = [job for effect, job in kept if not effect.overwrites]
+
+    def covers(self, saved: Packed) -> bool:
+        """Ask once for each saved call, in their order."""
+        if found := bool(self._jobs) and saved.is_copy_of(self._jobs[0]):
+            del self._jobs[0]
+        return found
+
+
 def _load_envs(core: Core, pickles: Mapping[int, bytes]) -> None:
     if list(pickles) != (found := [env.env_id for env in core.envs]):
         raise ValueError(
@@ -78,17 +91,16 @@ def _load_envs(core: Core, pickles: Mapping[int, bytes]) -> None:
 
 
 def _restore_calls(core: Core, state: Mapping[str, Any]) -> None:
-    """Run them in order, except those that this script has made again by itself."""
     calls, by_env = core.supervisor.calls, state["calls_by_env"]
     saved = [(Effect(name, True, sets), Packed.of(job)) for name, sets, job in state["calls"]]
     pending = []
     for env in [*core.envs, None]:
-        made = [job for effect, job in calls.kept(env) if not effect.overwrites]
+        made = MadeAgain(calls.kept(env))
         for number in by_env.get(env.env_id if env else _JOINING, by_env[_JOINING]):
             effect, job = saved[number]
-            if made and job.is_copy_of(made[0]):
-                del made[0]
-            elif env is None:
+            if made.covers(job):
+                continue
+            if env is None:
                 calls.keep(None, effect, job)
             else:
                 pending.append(_send(core, {env: job}, effect))

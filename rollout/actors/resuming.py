@@ -8,6 +8,7 @@ import numpy as np
 
 from rollout._codec.pickling import Packed
 from rollout._pool.calls import Effect
+from rollout._pool.resuming import MadeAgain
 from rollout.actors import merge
 from rollout.actors.access import Access
 from rollout.actors.supervisor import Supervisor
@@ -45,18 +46,14 @@ def reseed(supervisor: Supervisor[Any], state: Mapping[str, Any]) -> None:
 
 
 def calls_to_make(supervisor: Supervisor[Any], state: Mapping[str, Any]) -> Iterator[Access]:
-    """The saved calls in order, except those that this script has made again by itself."""
-    made = defaultdict(list)
+    kept: dict[int, list[Any]] = defaultdict(list)
     for access in (each for actor in supervisor.actors for each in actor.kept):
-        for env_id, job in access.jobs if not access.effect.overwrites else ():
-            made[env_id].append(job)
+        for env_id, job in access.jobs:
+            kept[env_id].append((access.effect, job))
+    made = {each: MadeAgain(kept[each]) for actor in supervisor.actors for each in actor.env_ids}
     for name, overwrites, pickles, numbers in state["calls"]:
-        functions, jobs = list(map(Packed.of, pickles)), []
-        for env_id, number in numbers:
-            if made[env_id] and functions[number].is_copy_of(made[env_id][0]):
-                del made[env_id][0]
-            else:
-                jobs.append((env_id, functions[number]))
+        functions = list(map(Packed.of, pickles))
+        jobs = [(env, functions[at]) for env, at in numbers if not made[env].covers(functions[at])]
         yield Access(jobs, Effect(name, True, overwrites), False)
 
 
