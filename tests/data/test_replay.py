@@ -110,8 +110,10 @@ def test_spaces_as_observations_and_actions(kind, tmp_path):
         with pytest.raises(ValueError, match="allow_pickle"):
             Replay.load(tmp_path / "replay")
     others = Replay.load(tmp_path / "replay", allow_pickle=kind == "text"), copy.copy(replay)
+    resumed = Replay(9, n_step=replay.n_step, gamma=replay.gamma)
+    resumed.load_state_dict(replay.state_dict())
     expected = sampled(replay, 30)
-    assert [sampled(other, 30) for other in others] == [expected, expected]
+    assert [sampled(other, 30) for other in (*others, resumed)] == [expected] * 3
     assert sampled(pickle.loads(pickle.dumps(replay)), 9) == sampled(replay, 9)
 
 
@@ -346,6 +348,44 @@ def test_bad_arguments():
         replay.sample(1)
     replay.add(calls(stacked, [2]))
     assert len(replay) == 6
+
+
+@pytest.mark.late
+def test_a_state_is_a_copy_that_torch_loads_with_its_defaults(tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.setattr("rollout._data.replay.file._PIECE_BYTES", 1000)
+    first, second = calls(stacked, [5, 9])
+    replay, oracle = Replay(20, frame_stack=4), ListReplay(20, 3)
+    replay.add(first)
+    state = replay.state_dict()
+    replay.add(second)
+    torch.save(state, tmp_path / "checkpoint")
+    resumed = Replay(20, n_step=3, frame_stack=4)
+    resumed.add(second)
+    resumed.load_state_dict(torch.load(tmp_path / "checkpoint"))
+    oracle.add(first)
+    assert_agree(resumed, oracle)
+    resumed.add(second)
+    oracle.add(second)
+    assert_agree(resumed, oracle)
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    replay = Replay(9)
+    replay.add(numbered(0))
+    before = pickle.dumps(replay)
+    for state, message in [
+        (Replay(8).state_dict(), "capacity 9, found 8"),
+        (Replay(9, frame_stack=2).state_dict(), "frame_stack 1, found 2"),
+        ({"npz": [b"damaged"]}, "cannot load the state"),
+        ({"weight": 1}, r"state_dict\(\) gave, found \['weight'\]"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            replay.load_state_dict(state)
+    assert pickle.dumps(replay) == before
+    replay.load_state_dict(Replay(9).state_dict())
+    assert len(replay) == 0
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """`Replay`: keeps the latest transitions, and samples n-step ones."""
 
 import copy
+import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -89,6 +90,30 @@ class Replay:
             raise UsageError("the Replay is empty: add() a rollout before sample()")
         return self._store.sample(count("n", n, least=0), self._draws, self._n_step, self._gamma)
 
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of its rows and its generator, as plain data for a checkpoint.
+
+        A buffer that fills much of the memory needs `save`, which makes no copy.
+        """
+        return {"npz": file.pieces(self.__getstate__())}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Replace its rows and its generator. It keeps its own `n_step` and `gamma`.
+
+        A state may hold pickles, so load only your own.
+
+        Raises:
+            ValueError: It is no such state, or has another `capacity` or `frame_stack`.
+        """
+        if not isinstance(state, Mapping) or "npz" not in state:
+            found = list(state) if isinstance(state, Mapping) else type(state).__name__
+            raise ValueError(f"expected what a Replay's state_dict() gave, found {found}")
+        saved = file.read(io.BytesIO(b"".join(state["npz"])), "the state", True, self._restored)
+        for name in "capacity", "frame_stack":
+            if (own := getattr(self, f"_{name}")) != (other := getattr(saved, f"_{name}")):
+                raise ValueError(f"expected the state of a Replay with {name} {own}, found {other}")
+        self._store, self._draws = saved._store, saved._draws
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all of it to one file, which replaces an older one only once it is whole."""
         file.write(Path(path), self.__getstate__())
@@ -103,13 +128,14 @@ class Replay:
         Raises:
             ValueError: The file is damaged, of another kind or version, or needs `allow_pickle`.
         """
+        with Path(path).open("rb") as opened:
+            return file.read(opened, path, allow_pickle, cls._restored)
 
-        def restore(state: dict[str, Any]) -> "Replay":
-            replay = cls.__new__(cls)
-            replay.__setstate__(state)
-            return replay
-
-        return file.read(Path(path), allow_pickle, restore)
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> "Replay":
+        replay = cls.__new__(cls)
+        replay.__setstate__(state)
+        return replay
 
     def __getstate__(self) -> dict[str, Any]:
         names = "capacity", "n_step", "gamma", "frame_stack"

@@ -1,10 +1,12 @@
 """Nested arrays in one `.npz` file, whose header is a Python literal, as that of a `.npy` is."""
 
 import ast
+import io
 import uuid
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
@@ -14,35 +16,47 @@ from rollout._tree import Ragged
 T = TypeVar("T")
 
 FORMAT, VERSION = "rollout.Replay", 1
+_PIECE_BYTES = 2**28  # the pickle protocol of `torch.save` takes no value of 4 GiB
 
 
 def write(path: Path, state: dict[str, Any]) -> None:
     """The file at `path` is the old one until the new one is whole."""
-    arrays: list[np.ndarray] = []
-    header = repr({"format": FORMAT, "version": VERSION, "state": _outline(state, arrays)})
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with partial.open("xb") as file:
-            np.savez(file, *arrays, header=np.frombuffer(header.encode(), np.uint8))
-        sync(partial)
-        partial.replace(path)
+        with unfinished.open("xb") as file:
+            _dump(file, state)
+        sync(unfinished)
+        unfinished.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)
     sync(path.parent)
 
 
-def read(path: Path, allow_pickle: bool, restore: Callable[[dict[str, Any]], T]) -> T:
-    with path.open("rb") as file:
-        try:
-            arrays = np.lib.npyio.NpzFile(file, allow_pickle=allow_pickle)
-            header = ast.literal_eval(arrays["header"].tobytes().decode())
-            if (found := (header["format"], header["version"])) != (FORMAT, VERSION):
-                raise ValueError(f"expected the format {(FORMAT, VERSION)}, found {found}")
-            return restore(_filled(header["state"], arrays))
-        except (MemoryError, OSError):
-            raise
-        except Exception as error:  # each layer has its own errors for damaged bytes
-            raise ValueError(f"cannot load {path} as a Replay: {error}") from error
+def pieces(state: dict[str, Any]) -> list[bytes]:
+    """The bytes of that file."""
+    file = io.BytesIO()
+    _dump(file, state)
+    file.seek(0)
+    return list(iter(partial(file.read, _PIECE_BYTES), b""))
+
+
+def read(file: BinaryIO, name: object, allow_pickle: bool, restore: Callable[[Any], T]) -> T:
+    try:
+        arrays = np.lib.npyio.NpzFile(file, allow_pickle=allow_pickle)
+        header = ast.literal_eval(arrays["header"].tobytes().decode())
+        if (found := (header["format"], header["version"])) != (FORMAT, VERSION):
+            raise ValueError(f"expected the format {(FORMAT, VERSION)}, found {found}")
+        return restore(_filled(header["state"], arrays))
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:  # each layer has its own errors for damaged bytes
+        raise ValueError(f"cannot load {name} as a Replay: {error}") from error
+
+
+def _dump(file: BinaryIO, state: dict[str, Any]) -> None:
+    arrays: list[np.ndarray] = []
+    header = repr({"format": FORMAT, "version": VERSION, "state": _outline(state, arrays)})
+    np.savez(file, *arrays, header=np.frombuffer(header.encode(), np.uint8))
 
 
 def _outline(value: Any, arrays: list[np.ndarray]) -> Any:
