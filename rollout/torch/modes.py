@@ -6,8 +6,10 @@ puts a descriptor on `nn.Module`. Outside `EvalMode`, it just reads and writes t
 """
 
 import threading
+from typing import Any
 
 from torch import nn
+from torch.jit import ScriptModule
 
 
 class _Thread(threading.local):
@@ -20,13 +22,36 @@ _thread = _Thread()
 
 
 class EvalMode:
-    """This thread sees every module in eval mode. Its own `train()` calls last until the exit."""
+    """This thread sees every module in eval mode. Its own `train()` calls last until the exit.
+
+    TorchScript reads its flags in C++, so those within `module` change for all threads.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self._scripted = _scripted_in_training(module)
 
     def __enter__(self) -> None:
         self._outer, _thread.modes = _thread.modes, {}
+        for each in self._scripted:
+            each.setattr("training", False)
 
     def __exit__(self, *_: object) -> None:
         _thread.modes = self._outer
+        for each in self._scripted:
+            each.setattr("training", True)
+
+
+def _scripted_in_training(module: nn.Module) -> list[Any]:
+    """The C++ modules. This is several times as quick as `modules()`."""
+    found = []
+    layers: list[Any] = [module]
+    for layer in layers:  # the list grows as we go
+        if layer is None:
+            continue
+        layers += layer._modules.values()
+        if isinstance(layer, ScriptModule) and getattr(layer, "training", False):
+            found.append(layer._c)
+    return found
 
 
 class _Training:

@@ -34,8 +34,8 @@ class Policy:
 
     The module returns actions or an `Act`. Once it has returned a state, it gets that back as the
     keyword `state`. Inputs follow the device and floating dtype of its parameters. Other threads
-    see no change of mode, so they may train the module meanwhile. A `TensorDictModule` is called as
-    TorchRL's collectors call it.
+    see no change of mode, except in TorchScript, so they may train the module meanwhile. A
+    `TensorDictModule` is called as TorchRL's collectors call it.
 
     Args:
         module: It is not copied, so the policy always has its current weights.
@@ -112,11 +112,12 @@ class Policy:
         return self._in_modes(lambda: to_host(self._forward(self._tensors(inputs))))
 
     def _in_modes(self, function: Callable[[], T]) -> T:
+        mode = EvalMode(self.module) if self._eval_mode else nullcontext()
         threads = torch.get_num_threads()
         try:
             if threads != self._threads:
                 torch.set_num_threads(self._threads)
-            with EvalMode() if self._eval_mode else nullcontext(), torch.inference_mode():
+            with mode, torch.inference_mode():
                 return function()
         finally:
             if threads != self._threads:

@@ -291,6 +291,26 @@ def test_a_pickled_policy_acts_alike_and_takes_weights(convert, pickler):
     assert policy(batch).all() and not other(batch).any()
 
 
+@pytest.mark.parametrize("convert", [torch.jit.script, script_inside])
+def test_torchscript_acts_in_eval_mode_and_keeps_its_own_modes(convert):
+    layers = nn.Dropout(0.5), nn.BatchNorm1d(2, eps=1e-12), nn.Dropout(0.5).eval()
+    module, batch = convert(nn.Sequential(*layers)), batch_of(np.ones((64, 2)))
+    modes = [layer.training for layer in module.modules()]
+    np.testing.assert_allclose(Policy(module)(batch), 1)
+    with pytest.raises((RuntimeError, torch.jit.Error)):
+        Policy(module)(batch_of(np.ones((4, 3))))
+    assert [layer.training for layer in module.modules()] == modes
+    assert not np.allclose(Policy(module, eval_mode=False)(batch), 1)
+
+
+@pytest.mark.parametrize(
+    "convert", [traced, lambda m: torch.jit.freeze(torch.jit.script(m.eval()))]
+)
+def test_torchscript_with_a_fixed_mode_acts(convert):
+    module, obs = convert(nn.Sequential(nn.Linear(2, 2))), torch.ones(1, 2)
+    np.testing.assert_allclose(Policy(module)(batch_of(obs.numpy())), module(obs).detach())
+
+
 def test_what_was_on_a_gpu_loads_on_the_cpu(monkeypatch):
     module = nn.Linear(2, 2)
     module.device, module.noise = torch.device("cuda:1"), torch.Generator().manual_seed(3)
