@@ -17,7 +17,15 @@ from rollout._protocol.record cimport (
     Item,
     Record,
 )
-from rollout._worker.slots cimport Life, Role, Slot, as_flag, expect_tuple, game_flags, unpack_action
+from rollout._worker.slots cimport (
+    Life,
+    Role,
+    Slot,
+    as_flag,
+    expect_tuple,
+    game_flags,
+    unpack_action,
+)
 
 from copy import deepcopy
 
