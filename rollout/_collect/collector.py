@@ -74,7 +74,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
         if state_every is not None:
             keeper = StateKeeper(count("state_every", state_every), self._scheduler.turn_clocks)
         self._loop = Loop(pool.core, threads, key_defaults(info_keys), self._record, keeper)
-        self.policy, self.heed = policy, lambda: None
+        self.policy = policy
         if self._record is not None and not (
             self._record and set(self._record) <= set(self._loop.policies)
         ):

@@ -1,15 +1,17 @@
 """The work of a `Collector` on each batch, and at the start and end of each call."""
 
 cimport cython
+from posix.unistd cimport getpid
 
 from rollout._collect.policy_runner cimport PolicyRunner
 from rollout._collect.recorder cimport Recorder
+from rollout._collect.thread_pools cimport ThreadLimit
 from rollout._data.rows cimport Rows
 from rollout._os.interrupts cimport Deferral
+from rollout._pool.core cimport Core
 from rollout._scheduler.delivery cimport Delivery
 
-from functools import partial
-
+from rollout._data.transitions import new_clock
 from rollout.errors import CorruptRecord, UsageError
 
 NO_HORIZON = 2**63 - 1
@@ -23,18 +25,30 @@ cdef class Loop:
     cdef public object policies, heed
     cdef public object finished  # a result that has not been returned yet
     cdef public dict open_moves  # by the number of the role
-    cdef object core, scheduler, threads, keeper
+    cdef Core core
+    cdef ThreadLimit threads
+    cdef object scheduler, keeper
     cdef dict info_keys
     cdef list record
     cdef list runners  # by the number of the role
     cdef bint recording  # a call is unfinished
     cdef object expected_steps
+    cdef object clock  # of the last rollout
+    cdef int pid
     cdef Py_ssize_t lost  # rows that got an action, and had no outcome once nothing was in flight
 
-    def __cinit__(self, core, threads, dict info_keys not None, list record, keeper):
+    def __cinit__(
+        self,
+        Core core not None,
+        ThreadLimit threads not None,
+        dict info_keys not None,
+        list record,
+        keeper,
+    ):
         self.core, self.scheduler, self.threads = core, core.scheduler, threads
         self.info_keys, self.record, self.keeper = info_keys, record, keeper
         self.runners, self.open_moves, self.expected_steps = [], {}, 0
+        self.clock, self.pid, self.heed = new_clock(), getpid(), _go_on
 
     def run(self, work, *arguments):
         """`work(deferral, *arguments)`, with exclusive use of the pool and Ctrl-C deferred."""
@@ -83,16 +97,23 @@ cdef class Loop:
         """Wait for the next batch of each role, and store their outcomes."""
         cdef PolicyRunner runner
         cdef Py_ssize_t number
-        heed = partial(pay_heed, self, deferral)
-        heed()
-        self.core.gather(False, HEED_SECONDS, heed)
+        self.pay_heed(deferral)
+        cdef bint complete = self.core.gather(False, HEED_SECONDS)
+        while not complete:
+            self.pay_heed(deferral)
+            complete = self.core.gather_on(HEED_SECONDS)
         cdef Delivery delivery = self.scheduler.peek()
-        batches, error = self.core.deliver(delivery), None
+        batches, error = [], None
+        if delivery.rows or not self.recording:
+            batches = self.core.deliver(delivery)
+        else:  # nobody would read them
+            self.scheduler.delivered = delivery
         if delivery.unplayed_lives is not None and self.recording:
             for number, role in enumerate(self.core.roles):  # perhaps one that has not acted yet
                 if self.records(role) and len(delivery.unplayed(number)):
                     self.recorder(number, 1)
-        for number, runner in enumerate(self.runners):
+        for number in range(len(self.runners)):
+            runner = self.runners[number]
             if runner.recorder is not None:
                 error = runner.recorder.add_outcomes(delivery, number) or error
         if error:
@@ -129,15 +150,18 @@ cdef class Loop:
         """Make the rows so far into `finished`."""
         rollouts, scheduler, origin = {}, self.scheduler, self.core.settings.seeds.origin
         try:
+            if getpid() != self.pid:  # a forked child would sort its parent's observations
+                raise UsageError("the rows belong to the process that collected them")
             living, idle = scheduler.peek_living().acting, scheduler.peek_idle().acting
             for number, role in enumerate(self.core.roles):
                 if self.records(role):
-                    moves = scheduler.turn_clocks() if self.recording else {}
-                    rollouts[role], still_open = self.recorder(number, 0).finish(
-                        living[number], idle[number], origin, moves
-                    )
+                    recorder = self.recorder(number, 0)
+                    data, still_open = recorder.finish(living[number], idle[number], origin)
+                    data.moves = scheduler.turn_clocks() if self.recording else {}
+                    data.clock = self.clock = self.clock + 1
+                    rollouts[role] = data
                     if self.keeper is not None:
-                        self.keeper.trim(rollouts[role])
+                        self.keeper.trim(data)
                     if still_open:
                         self.open_moves[number] = still_open
         finally:
@@ -161,6 +185,11 @@ cdef class Loop:
     cpdef need_envs(self):
         if not self.scheduler.envs:
             raise UsageError("the pool has no envs left")
+
+    cdef int pay_heed(self, Deferral deferral) except -1:
+        deferral.check()
+        self.heed()
+        return 0
 
     cdef reopen_moves(self):
         if self.open_moves:
@@ -196,17 +225,22 @@ cdef class Loop:
         return runner.recorder
 
     cdef Py_ssize_t opened(self) except -1:
-        cdef PolicyRunner each
-        return sum([each.recorder.store.opened for each in self.runners if each.recorder])
+        cdef PolicyRunner runner
+        cdef Py_ssize_t steps = 0
+        for runner in self.runners:
+            steps += runner.recorder.store.opened if runner.recorder is not None else 0
+        return steps
 
     cdef Py_ssize_t settled(self) except -1:
-        cdef PolicyRunner each
-        return sum([each.recorder.store.settled for each in self.runners if each.recorder])
+        cdef PolicyRunner runner
+        cdef Py_ssize_t steps = 0
+        for runner in self.runners:
+            steps += runner.recorder.store.settled if runner.recorder is not None else 0
+        return steps
 
     cdef count_living(self):
         return max(1, sum(map(len, self.scheduler.peek_living().acting)))
 
 
-def pay_heed(Loop loop not None, Deferral deferral not None):
-    deferral.check()
-    loop.heed()
+def _go_on():
+    pass

@@ -22,10 +22,9 @@ cdef class Recorder:
     cdef Py_ssize_t tails_seen  # by those
     cdef bint has_states
     cdef object containers
-    cdef int pid
 
     cdef int check(self, extras) except -1
     cdef int reopen(self, Rows idle, moves) except -1
     cdef int add_actions(self, Rows rows, actions, extras) except -1
     cdef add_outcomes(self, Delivery delivery, Py_ssize_t role)
-    cdef tuple finish(self, Rows living, Rows idle, origin, dict moves)
+    cdef tuple finish(self, Rows living, Rows idle, origin)

@@ -2,22 +2,21 @@
 
 cimport cython
 
-import os
+from rollout._collect.sorting cimport Sorted
+
 from collections import namedtuple
 
 import numpy as np
 
 from rollout import _tree as tree
 from rollout._codec.values import place_of
-from rollout._collect.sorting import Sorted
 from rollout._data.batch import REQUIRED as _REQUIRED, Standings, pick_path
 from rollout._data.episodes import Episodes
 from rollout._data.snapshots import form
 from rollout._data.tails import join_states
-from rollout._data.transitions import Rollout
-from rollout.errors import AbsentInfo, Misfit, UsageError
+from rollout.errors import AbsentInfo, Misfit
 
-_MOST_RESERVED_BYTES = 2**32
+cdef double MOST_RESERVED_BYTES = 2**32
 _OTHER_EXTRAS = (
     ". Moves of the last call await their outcomes with their own extras; "
     "to give them up, call flush() and pool.reset()"
@@ -36,18 +35,17 @@ cdef class Recorder:
         Layout action_layout not None,
         states,
         dict info_keys not None,
-        lives,
-        expected_steps,
+        Py_ssize_t lives,
+        Py_ssize_t expected_steps,
     ):
-        rows = lives * expected_steps
-        if rows * max(format.observations.least_bytes, <size_t>64) > _MOST_RESERVED_BYTES:
+        cdef double rows = <double>lives * expected_steps
+        if rows * max(format.observations.least_bytes, <size_t>64) > MOST_RESERVED_BYTES:
             rows = lives  # the call may be meant to be interrupted, so they grow as they come
-        self.store = Store(format, rows, lives)
+        self.store = Store(format, <Py_ssize_t>rows, lives)
         self.format, self.action_layout, self.states = format, action_layout, states
         self.info_keys, self.infos = info_keys, {key: [] for key in info_keys}
         self.actions, self.extras, self.vectors, self.unplayed = [], [], [], []
         self.tail_states = []
-        self.pid = os.getpid()
 
     cdef int check(self, extras) except -1:
         found = form(extras) if extras else {}
@@ -75,7 +73,7 @@ cdef class Recorder:
 
     cdef add_outcomes(self, Delivery delivery, Py_ssize_t role):
         """Returns what was wrong with the infos, for the caller to raise once all is stored."""
-        outcomes, problem = delivery.outcomes[role], None
+        outcomes, problem = <Rows>delivery.outcomes[role], None
         self.store.settle(outcomes)
         if self.info_keys:
             problem = self._add_infos(outcomes)
@@ -89,37 +87,28 @@ cdef class Recorder:
             self._keep_tail_states()
         return problem
 
-    cdef tuple finish(self, Rows living, Rows idle, origin, dict moves):
-        """The `Rollout`, and the `OpenMoves` or None."""
-        if os.getpid() != self.pid:  # a forked child would sort its parent's observations
-            raise UsageError("the rows belong to the process that collected them")
+    cdef tuple finish(self, Rows living, Rows idle, origin):
+        """The `Rollout`, but for its `clock` and `moves`, and the `OpenMoves` or None."""
         store, open_moves = self.store, None
         if idle.count:
             open_moves = self._open_moves(idle)
         store.close(living, False)
         store.close(idle, False)
-        rows = Sorted(store)
-        columns, tails, returns, infos = rows.columns(), rows.tails(origin), None, {}
+        cdef Sorted rows = Sorted(store, origin)
+        data = rows.rollout()
+        data.action = rows.joined(self.actions or [self.action_layout.stack([])])
+        data.extras = rows.joined(self.extras or [{}])
+        data.infos = {key: _info_column(each, rows.outcomes()) for key, each in self.infos.items()}
         if self.states.arrays is not None or self.has_states:
             self._keep_tail_states()
             state, lost = join_states(self.tail_states)
-            tails.state, tails.state_lost = tree.select((state, lost), rows.tail_order)
+            data.tails.state, data.tails.state_lost = tree.select((state, lost), rows.tail_order)
+            data.containers = self.containers
         if self.format.reward_size > 1:
-            columns["reward"], returns = tree.take(self._joined_vectors(), rows.outcomes())
-        for key, values in self.infos.items():
-            infos[key] = _info_column(values, rows.outcomes())
-        episodes = rows.episodes(returns)
+            data.reward, returns = tree.take(self._joined_vectors(), rows.outcomes())
+            data.episodes = rows.episodes(returns)
         if self.unplayed:
-            episodes = episodes.with_unplayed(list(map(self._widened, self.unplayed)))
-        data = Rollout(
-            **columns,
-            action=rows.column(self.actions or [self.action_layout.stack([])]),
-            extras=rows.column(self.extras or [{}]),
-            infos=infos,
-            ends=(tails, episodes),
-            containers=self.containers,
-            moves=moves,
-        )
+            data.episodes = data.episodes.with_unplayed(list(map(self._widened, self.unplayed)))
         return data, open_moves
 
     def _open_moves(self, idle):

@@ -2,11 +2,12 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
-from rollout._codec.buffer cimport Buffer
+from rollout._codec.buffer cimport Buffer, extend
 from rollout._codec.values cimport is_plain_array, load, new_array
+from rollout._collect.order cimport order_of
 from rollout._collect.store cimport Step, Store, Tail
 
 import numpy as np
@@ -18,35 +19,56 @@ from rollout._data.global_states import GlobalStates
 from rollout._data.next_obs import Successors, two_copies
 from rollout._data.scores import scores_of
 from rollout._data.tails import Tails
+from rollout._data.transitions import Rollout
 from rollout.errors import UsageError
 
 cnp.import_array()
 
+cdef enum:
+    SMALL_BYTES = 8 << 10  # a log up to this size takes no more memory than a rollout's arrays
+    BLOCK_ROWS = 256  # their steps stay in the cache while one column after the other is filled
+
+cdef enum Form:
+    WIDE, NARROW, LINK, REAL, FLAG
+
+cdef Step sample
+
+
+cdef size_t at(void* field) noexcept:
+    return <char*>field - <char*>&sample
+
+
+cdef dict step_fields = {
+    "reward": (REAL, at(&sample.reward)),
+    "terminated": (FLAG, at(&sample.terminated)),
+    "truncated": (FLAG, at(&sample.truncated)),
+    "env_id": (NARROW, at(&sample.env_id)),
+    "agent": (NARROW, at(&sample.agent)),
+    "t": (WIDE, at(&sample.t)),
+    "life": (WIDE, at(&sample.life)),
+    "step": (WIDE, at(&sample.step)),
+    "next_row": (LINK, at(&sample.next)),
+}
+
 
 @cython.final
 cdef class Sorted:
-    """A closed store's steps as rows, by (t, env id, agent). Take each of its parts once."""
+    """A closed store's steps as rows, by (t, env id, agent). `origin` names their pool."""
 
-    cdef Store store
-    cdef Py_ssize_t rows
-    cdef cnp.ndarray order  # by row, its step; then come the steps that got no outcome
-    cdef cnp.ndarray row_of  # by step
-    cdef cnp.ndarray last  # the rows that have no next one
-    cdef readonly cnp.ndarray tail_order  # the store's tails of those
-
-    def __cinit__(self, Store store not None):
+    def __cinit__(self, Store store not None, int64_t origin):
         cdef Py_ssize_t row, tails = 0
-        self.store, self.rows = store, store.settled
-        self.order = cnp.PyArray_ArgSort(sort_keys(store), 0, cnp.NPY_MERGESORT)
-        self.row_of = empty(store.opened)
-        self.last, self.tail_order = empty(store.tail_count), empty(store.tail_count)
+        self.store, self.rows, self.origin = store, store.settled, origin
+        self.order, self.tail_order = order_of(store), empty(store.tail_count)
+        self.numbers = Buffer.__new__(Buffer)
+        self.row_of = <int64_t*>extend(self.numbers, 8 * (store.opened + store.tail_count))
+        self.last = self.row_of + store.opened
         for row in range(store.opened):
-            integers(self.row_of)[integers(self.order)[row]] = row
+            self.row_of[integers(self.order)[row]] = row
         for row in range(self.rows):
             if self.step(row).next < 0 and self.step(row).tail < 0:
                 raise UsageError("the pool was stepped by hand while the collector held rows of it")
             if self.step(row).next < 0:
-                integers(self.last)[tails] = row
+                self.last[tails] = row
                 integers(self.tail_order)[tails] = self.step(row).tail
                 tails += 1
         if tails != store.tail_count:
@@ -55,43 +77,76 @@ cdef class Sorted:
     cdef inline Step* step(self, Py_ssize_t row) noexcept:
         return self.store.step(integers(self.order)[row])
 
-    def columns(self):
-        """Those of a `Rollout` that come from the envs' records."""
-        cdef Py_ssize_t row, rows = self.rows
-        cdef cnp.ndarray life = empty(rows), number = empty(rows), t = empty(rows)
-        cdef cnp.ndarray env_id = empty(rows), agent = empty(rows), next_row = empty(rows)
-        cdef cnp.ndarray reward = empty(rows, cnp.NPY_DOUBLE)
-        cdef cnp.ndarray terminated = empty(rows, cnp.NPY_BOOL)
-        cdef cnp.ndarray truncated = empty(rows, cnp.NPY_BOOL)
-        cdef Step* step
-        for row in range(rows):
-            step = self.step(row)
-            integers(life)[row], integers(number)[row] = step.life, step.step
-            integers(env_id)[row], integers(agent)[row] = step.env_id, step.agent
-            integers(t)[row], reals(reward)[row] = step.t, step.reward
-            flags(terminated)[row], flags(truncated)[row] = step.terminated, step.truncated
-            integers(next_row)[row] = integers(self.row_of)[step.next] if step.next >= 0 else -1
-        if self.store.object_rewards:
-            reward = reward.astype(object)
-            for index, blob in self.store.object_rewards.items():
-                reward[self.row_of[index]] = load(blob)
-        obs, kept = two_copies(self.store.observations.finish(self.order, rows))
-        return {
-            "obs": obs,
-            "successors": self.successors(kept, next_row),
-            "reward": reward,
-            "terminated": terminated,
-            "truncated": truncated,
-            "env_id": env_id,
-            "agent": agent,
-            "t": t,
-            "life": life,
-            "step": number,
-            "next_row": next_row,
-            "global_states": self.global_states(next_row),
-        }
+    cdef rollout(self):
+        """With what came from the envs' records. Call it once.
 
-    def outcomes(self):
+        Making an array takes longer than stepping a row, so a small rollout keeps the log, and
+        builds each column when it is first read.
+        """
+        cdef Store store = self.store
+        data = new_object(Rollout)
+        data._rows = self
+        data.obs, self.kept_obs = two_copies(store.observations.finish(self.order, self.rows))
+        self.tail_obs = store.tail_observations.finish(self.tail_order, store.tail_count)
+        if store.global_states is not None:
+            data.global_states = self.global_states()
+        store.observations = store.tail_observations = store.global_states = None
+        if store.steps.capacity > SMALL_BYTES:
+            self.build_all(data)
+        if store.object_rewards:
+            data.reward = data.reward.astype(object)
+            for index, blob in store.object_rewards.items():
+                data.reward[self.row_of[<Py_ssize_t>index]] = load(blob)
+        return data
+
+    cdef int build_all(self, data) except -1:
+        cdef Py_ssize_t start
+        cdef list columns = [(self.blank(field), field) for field in step_fields.values()]
+        for start in range(0, self.rows, BLOCK_ROWS):
+            for column, field in columns:
+                self.fill(column, field, start, min(start + BLOCK_ROWS, self.rows))
+        for name, (column, _) in zip(step_fields, columns):
+            setattr(data, name, column)
+        for name in "successors", "tails", "episodes", "_episode_numbers":
+            getattr(data, name)
+        del data._rows
+        return 0
+
+    cpdef column(self, str name):
+        if name == "successors":
+            return self.successors()
+        cdef tuple field = step_fields[name]
+        cdef cnp.ndarray column = self.blank(field)
+        self.fill(column, field, 0, self.rows)
+        return column
+
+    cdef cnp.ndarray blank(self, tuple field):
+        cdef Form form = field[0]
+        cdef int number = cnp.NPY_DOUBLE if form == REAL else cnp.NPY_INT64
+        return empty(self.rows, cnp.NPY_BOOL if form == FLAG else number)
+
+    cdef int fill(self, column, tuple field, Py_ssize_t start, Py_ssize_t stop) except -1:
+        cdef Form form = field[0]
+        cdef char* fields = self.store.steps.data + <size_t>field[1]
+        cdef int64_t* order = integers(self.order)
+        cdef int64_t* out = integers(<cnp.ndarray>column)
+        cdef int64_t row, link
+        if form == FLAG:
+            for row in range(start, stop):
+                (<char*>out)[row] = fields[order[row] * sizeof(Step)]
+        elif form == NARROW:
+            for row in range(start, stop):
+                out[row] = (<int32_t*>(fields + order[row] * sizeof(Step)))[0]
+        elif form == LINK:
+            for row in range(start, stop):
+                link = (<int64_t*>(fields + order[row] * sizeof(Step)))[0]
+                out[row] = self.row_of[link] if link >= 0 else -1
+        else:
+            for row in range(start, stop):
+                memcpy(out + row, fields + order[row] * sizeof(Step), 8)
+        return 0
+
+    cdef cnp.ndarray outcomes(self):
         """For each row, which of all the outcomes that the store has seen is its own."""
         cdef cnp.ndarray numbers = empty(self.rows)
         cdef Py_ssize_t row
@@ -99,10 +154,10 @@ cdef class Sorted:
             integers(numbers)[row] = self.step(row).outcome
         return numbers
 
-    cpdef column(self, list parts):
+    cdef joined(self, list parts):
         """One tree out of those that came with each `Store.open`."""
         if type(parts[0]) is dict:
-            return {key: self.column([each[key] for each in parts]) for key in <dict>parts[0]}
+            return {key: self.joined([each[key] for each in parts]) for key in <dict>parts[0]}
         if not are_alike(parts, self.store.opened):
             return tree.take(tree.join(parts), self.order[:self.rows])
         cdef cnp.ndarray part = parts[0]
@@ -111,38 +166,51 @@ cdef class Sorted:
         shape[0] = self.rows
         cdef cnp.ndarray column = new_array(cnp.PyArray_NDIM(part), shape, cnp.PyArray_TYPE(part))
         cdef size_t index, width = cnp.PyArray_NBYTES(column) // max(self.rows, 1)
-        cdef int64_t* row = integers(self.row_of)
+        cdef char* out = cnp.PyArray_BYTES(column)
+        cdef int64_t* row = self.row_of
         for part in parts:
             for index in range(<size_t>cnp.PyArray_DIM(part, 0)):
                 if row[0] < self.rows:
-                    memcpy(
-                        cnp.PyArray_BYTES(column) + row[0] * width,
-                        cnp.PyArray_BYTES(part) + index * width,
-                        width,
-                    )
+                    memcpy(out + row[0] * width, cnp.PyArray_BYTES(part) + index * width, width)
                 row += 1
         return column
 
-    def tails(self, int64_t origin):
+    def tails(self):
         """With no state."""
         cdef Store store = self.store
         cdef cnp.npy_intp index, number, count = store.tail_count
-        cdef cnp.ndarray origins = empty(count)
         names, infos = cnp.PyArray_ZEROS(1, &count, cnp.NPY_OBJECT, False), []
         for index in range(count):
             number = integers(self.tail_order)[index]
-            integers(origins)[index] = origin
             infos.append(store.tail_infos[number])
             if store.tail_names[number]:
                 names[index] = load(store.tail_names[number])
-        tails = Tails.__new__(Tails)  # `__init__` would copy the columns
-        tails.obs = store.tail_observations.finish(self.tail_order, count)
-        tails.state, tails.infos, tails.agent_ids, tails.origin = None, Infos(infos), names, origins
+        tails = new_object(Tails)
+        tails.obs, tails.state, tails.infos = self.tail_obs, None, Infos(infos)
+        tails.agent_ids, tails.origin = names, self.origins(count)
         tails.state_lost = cnp.PyArray_ZEROS(1, &count, cnp.NPY_BOOL, False)
         tails.infos_lost = cnp.PyArray_ZEROS(1, &count, cnp.NPY_BOOL, False)
         return tails
 
-    def episodes(self, vector_returns):
+    cpdef origins(self, Py_ssize_t count):
+        cdef cnp.ndarray origins = empty(count)
+        cdef Py_ssize_t index
+        for index in range(count):
+            integers(origins)[index] = self.origin
+        return origins
+
+    def episode_numbers(self):
+        """For each tail, the number of its episode or -1."""
+        cdef cnp.ndarray numbers = empty(self.store.tail_count, cnp.NPY_INT32)
+        cdef Py_ssize_t index, count = 0
+        cdef bint ended
+        for index in range(self.store.tail_count):
+            ended = self.store.tail(integers(self.tail_order)[index]).ended
+            (<int32_t*>cnp.PyArray_DATA(numbers))[index] = count if ended else -1
+            count += ended
+        return numbers
+
+    def episodes(self, vector_returns=None):
         """`vector_returns` has the return so far of each row, or is None."""
         cdef Py_ssize_t index, row, at = 0, count = 0
         for index in range(self.store.tail_count):
@@ -157,7 +225,7 @@ cdef class Sorted:
         cdef Step* step
         cdef Tail* tail
         for index in range(self.store.tail_count):
-            row = integers(self.last)[index]
+            row = self.last[index]
             step = self.step(row)
             tail = self.store.tail(step.tail)
             if tail.ended:
@@ -171,36 +239,46 @@ cdef class Sorted:
         if vector_returns is not None:
             returns = vector_returns[rows]
         infos = Infos(blobs)
-        scores = scores_of(returns, infos, monitored) if may_have_scores else returns.copy()
+        if may_have_scores:
+            scores = scores_of(returns, infos, monitored)
+        else:
+            scores = returns.copy() if count else returns
         return Episodes(env_id, agent, life, returns, lengths, terminated, infos, scores, rows)
 
-    cdef successors(self, obs, cnp.ndarray next_row):
+    cdef successors(self):
         cdef cnp.ndarray places = empty(self.rows, cnp.NPY_INT32)
         cdef cnp.ndarray tails = empty(self.rows, cnp.NPY_INT32)
         cdef int32_t* place = <int32_t*>cnp.PyArray_DATA(places)
         cdef int32_t* tail = <int32_t*>cnp.PyArray_DATA(tails)
-        cdef Py_ssize_t number, row
+        cdef Py_ssize_t number, row, link
         for number in range(self.store.tail_count):
-            tail[integers(self.last)[number]] = number
+            tail[self.last[number]] = number
         for number in reversed(range(self.store.opened)):  # a step comes after its life's earlier
-            row = integers(self.row_of)[number]
+            row, link = self.row_of[number], self.store.step(number).next
             if row < self.rows:
-                place[row] = integers(next_row)[row]
-                if place[row] >= 0:
+                place[row] = self.row_of[link] if link >= 0 else -1
+                if link >= 0:
                     tail[row] = tail[place[row]]
-        return Successors(obs, places, tails)
+        return Successors(self.kept_obs, places, tails)
 
-    cdef global_states(self, next_row):
-        if self.store.global_states is None:
-            return None
+    cdef global_states(self):
+        next_row = self.column("next_row")
         at = as_numbers(self.store.step_states)[self.order[:self.rows]]
         next_at = at[next_row]
-        next_at[self.last] = as_numbers(self.store.tail_states)[self.tail_order]
+        next_at[next_row < 0] = as_numbers(self.store.tail_states)[self.tail_order]
         return GlobalStates.of(self.store.global_states.column.finish(), at, next_at)
 
 
+cdef object new_object = object.__new__  # `__init__` would check or copy every column
+cdef dict no_rows = {}  # by type; they hold nothing, so all can share them
+
+
 cdef inline cnp.ndarray empty(cnp.npy_intp rows, int type_number=cnp.NPY_INT64):
-    return new_array(1, &rows, type_number)
+    if rows:
+        return new_array(1, &rows, type_number)
+    if type_number not in no_rows:
+        no_rows[type_number] = new_array(1, &rows, type_number)
+    return <cnp.ndarray>no_rows[type_number]
 
 
 cdef inline int64_t* integers(cnp.ndarray array) noexcept:
@@ -217,21 +295,6 @@ cdef inline uint8_t* flags(cnp.ndarray array) noexcept:
 
 cdef as_numbers(Buffer numbers):
     return np.frombuffer(numbers.data[:numbers.size] if numbers.size else b"", np.int64)
-
-
-cdef cnp.ndarray sort_keys(Store store):
-    cdef cnp.ndarray keys = empty(store.opened)
-    cdef int64_t index, envs = 1, agents = 1
-    cdef Step* step
-    for index in range(store.opened):
-        envs = max(envs, store.step(index).env_id + 1)
-        agents = max(agents, store.step(index).agent + 1)
-    for index in range(store.opened):
-        step = store.step(index)
-        integers(keys)[index] = (
-            INT64_MAX if step.outcome < 0 else (step.t * envs + step.env_id) * agents + step.agent
-        )
-    return keys
 
 
 cdef bint are_alike(list parts, Py_ssize_t rows) except -1:

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from rollout._codec.buffer cimport Buffer
 from rollout._codec.layout cimport Column
 from rollout._collect.observations cimport Observations
-from rollout._data.rows cimport Row
+from rollout._data.rows cimport Row, Rows
 from rollout._protocol.record cimport Item, Record
 
 
@@ -55,6 +55,9 @@ cdef class Store:
     cdef dict object_rewards  # by step, still encoded
 
     cdef int64_t* agent_index(self, Item* item) except NULL
+    cdef int open(self, Rows rows) except -1
+    cdef int settle(self, Rows outcomes) except -1
+    cdef int close(self, Rows lives, bint truncate) except -1
     cdef int add_tail(self, int64_t number, Row* row, bint ended) except -1
 
     cdef inline Step* step(self, int64_t index) noexcept:

@@ -45,7 +45,8 @@ cdef class Store:
             self.global_states.column = format.global_state.column(lives)
             self.step_states, self.tail_states = Buffer(), Buffer()
         self.steps, self.tails, self.latest = Buffer(), Buffer(), Buffer()
-        self.steps.grow(min(expected_steps, 1 << 16) * sizeof(Step))
+        self.steps.grow(min(expected_steps, 1 << 16) * sizeof(Step) + 1)
+        self.tails.grow(lives * sizeof(Tail) + 1)
         self.tail_infos, self.tail_names, self.object_rewards = [], [], {}
 
     cdef int64_t* agent_index(self, Item* item) except NULL:
@@ -65,7 +66,7 @@ cdef class Store:
                 depths[index] = self.step(number).depth + 1
         return found
 
-    def open(self, Rows rows not None):
+    cdef int open(self, Rows rows) except -1:
         """Begin a step for each row that was given an action."""
         cdef Py_ssize_t index
         cdef Item* item
@@ -85,8 +86,9 @@ cdef class Store:
                 step.previous, step.depth = agent_index[0], self.step(agent_index[0]).depth + 1
             agent_index[0] = self.opened
             self.opened += 1
+        return 0
 
-    def settle(self, Rows outcomes not None):
+    cdef int settle(self, Rows outcomes) except -1:
         cdef Py_ssize_t index
         cdef Row* row
         cdef Step* step
@@ -109,6 +111,7 @@ cdef class Store:
             if row.item.reward_at and not row.item.flags & VECTOR:
                 self.object_rewards[number] = (<Record>row.record).blob(row.item.reward_at)
         self.outcomes += outcomes.count
+        return 0
 
     def open_steps(self, Rows rows not None):
         """For each of these observations, the step from it that has no outcome yet, or -1."""
@@ -125,7 +128,7 @@ cdef class Store:
                     numbers[index] = number
         return found
 
-    def close(self, Rows lives not None, bint truncate):
+    cdef int close(self, Rows lives, bint truncate) except -1:
         """End these lives at their latest observation. A step without an outcome is left out."""
         cdef Py_ssize_t index
         cdef Row* row
@@ -138,6 +141,7 @@ cdef class Store:
             if self.leads_to(number, row.item):
                 self.step(number).truncated = truncate
                 self.add_tail(number, row, False)
+        return 0
 
     cdef int add_tail(self, int64_t number, Row* row, bint ended) except -1:
         cdef Item* item = row.item

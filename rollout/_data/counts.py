@@ -5,7 +5,7 @@ from typing import Any
 
 
 def count(name: str, value: Any, least: int = 1, most: float = 2**62) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise TypeError(f"expected {name} to be an integer, found {value!r}")
     if not least <= int(value) <= most:
         bound = f"at least {least}" if int(value) < least else f"at most {most:,}"

@@ -2,6 +2,8 @@
 
 cimport cython
 
+from functools import partial
+
 
 @cython.final
 cdef class lazy:
@@ -21,6 +23,19 @@ cdef class lazy:
         value = self.build(instance)
         setattr(instance, self.name, value)
         return value
+
+
+def lazy_columns(owner, *names):
+    """An instance that was not given one of these attributes gets it from its `_rows`."""
+    cdef lazy column
+    for name in names:
+        column = lazy(partial(_column_of, name))
+        column.name = name
+        setattr(owner, name, column)
+
+
+def _column_of(name, table):
+    return table._rows.column(name)
 
 
 cdef class OverRows:

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, overload
+from operator import attrgetter
+from typing import Any, ClassVar, overload
 
 import cloudpickle
 import numpy as np
@@ -17,7 +18,7 @@ from rollout._data.map_obs import map_obs
 from rollout._data.next_obs import Successors
 from rollout._data.sequences import Sequences, sequences
 from rollout._data.snapshots import Containers
-from rollout._data.table import lazy
+from rollout._data.table import lazy, lazy_columns
 from rollout._data.tails import Bootstrap, Tails, latest_state
 from rollout._os.pages import copy_on_write
 from rollout._tree import Tree
@@ -32,6 +33,10 @@ _DERIVED = (
     "global_state",
     "next_global_state",
 )  # built when read, and stored if edited
+
+
+def new_clock() -> int:
+    return int.from_bytes(os.urandom(16), "big")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -55,7 +60,7 @@ class Rollout:
     infos: dict[str, np.ndarray]
     ends: tuple[Tails, Episodes]
     #: Equal for rollouts whose `t` counts from the same start.
-    clock: int = field(default_factory=lambda: int.from_bytes(os.urandom(16), "big"))
+    clock: int = field(default_factory=new_clock)
     #: Those of the policy's state.
     containers: Containers = None
     #: By env id, the steps that turn-based envs made. The rows of their last ones are yet to come.
@@ -63,12 +68,12 @@ class Rollout:
     global_states: GlobalStates | None = None
     #: By default, what `obs[next_row]` is now.
     successors: Successors = None  # type: ignore[assignment]
+    _rows: ClassVar[Any]  # in a small one from a `Collector`: builds each column when it is read
 
     def __post_init__(self) -> None:
         if self.successors is None:
             self.obs, self.successors = Successors.among(self.obs, self.next_row)
-        episodes = self.ends[1]
-        self._episode_numbers, episodes.row = match_episodes(self, episodes)
+        self._episode_numbers, self.episodes.row = match_episodes(self, self.episodes)
 
     def __len__(self) -> int:
         return len(self.next_row)
@@ -99,19 +104,31 @@ class Rollout:
         Rollout.__init__(self, **state)
         vars(self).update(edited)
 
-    @property
+    @lazy
     def tails(self) -> Tails:
-        return self.ends[0]
+        return self._rows.tails()
 
-    @property
+    @lazy
     def episodes(self) -> Episodes:
         """The lives that ended by themselves on one of these rows, then those with no move."""
-        return self.ends[1]
+        return self._rows.episodes()
+
+    @lazy
+    def _episode_numbers(self) -> np.ndarray:
+        """For each tail, the number of its episode or -1."""
+        return self._rows.episode_numbers()
 
     @property
     def origin(self) -> np.ndarray:
         """For each row, a number that names its pool."""
-        return self.ends[0].origin.take(self.successors.tail)
+        if "tails" not in vars(self):
+            return self._rows.origins(len(self))
+        return self.tails.origin.take(self.successors.tail)
+
+    @property
+    def _tail_obs(self) -> Tree:
+        """Without building the rest of `tails`."""
+        return self.tails.obs if "tails" in vars(self) else self._rows.tail_obs
 
     @lazy
     def next_obs(self) -> Any:
@@ -185,7 +202,7 @@ class Rollout:
         return self.global_states and self.global_states.column(name, rows)
 
     def _env_next_obs(self, rows: np.ndarray) -> Tree:
-        return self.successors.of(rows, self.tails.obs)
+        return self.successors.of(rows, self._tail_obs)
 
     def _leads_to(self, rows: np.ndarray, obs: Tree, at: np.ndarray) -> bool:
         return self.successors.equal(rows, self.tails.obs, obs, at)
@@ -230,6 +247,13 @@ class Rollout:
         view = Rollout.__new__(Rollout)
         vars(view).update(vars(self), clock=clock, t=t, moves=moves)
         return view
+
+    def _set_ends(self, ends: tuple[Tails, Episodes]) -> None:
+        self.tails, self.episodes = ends
+
+
+Rollout.ends = property(attrgetter("tails", "episodes"), Rollout._set_ends)  # type: ignore[assignment]
+lazy_columns(Rollout, *_BESIDE_OBS[1:-2], "next_row", "successors")
 
 
 @overload

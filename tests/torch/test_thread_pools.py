@@ -2,9 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
 
-from rollout._collect.thread_pools import ThreadLimit, ThreadSearch
+from rollout._collect.thread_pools import ThreadLimit
+from rollout._collect.thread_search import ThreadSearch
 
 pytestmark = pytest.mark.late
 
@@ -35,6 +36,8 @@ def test_pools_get_the_free_cores_at_most_and_are_restored(cpus, workers, inside
 
 def test_limits_in_two_threads_leave_nothing_behind():
     other = ThreadLimit(4, 4, False)
+    # The fixture's limit has made threadpoolctl 3.8 ignore other threads.
+    getattr(OpenBLASController, "clear_controlling_thread", lambda: None)()
 
     def limited_blas():
         with threadpool_limits(3, "blas"):

@@ -1,47 +1,45 @@
 """The interface below both `Pool` and `Collector`: a batch for each role in, actions out."""
 
+cimport cython
+
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from typing import Any
 
 from rollout._data.batch import Batch
 from rollout._os.interrupts import Deferral
-from rollout._pool.arguments import EnvIds, id_list
+from rollout._pool.arguments import id_list
 from rollout._pool.env_table import EnvTable
-from rollout._pool.settings import Settings
 from rollout._pool.supervisor import Supervisor
-from rollout._scheduler.delivery import Delivery
-from rollout._scheduler.state import EnvState, State
+from rollout._scheduler.state import State
 
 
-class Core:
-    def __init__(self, settings: Settings, first_env_id: int) -> None:
+@cython.final
+cdef class Core:
+    def __init__(self, settings, first_env_id):
         self.settings = settings
         self.supervisor = Supervisor(settings)
         self.scheduler = self.supervisor.scheduler
         self.env_table = EnvTable(self.supervisor, first_env_id)
         self.built_at = time.monotonic()
-        self.earlier_counts: dict[str, Any] = defaultdict(int)  # of the run that this one resumes
+        self.earlier_counts = defaultdict(int)
 
     @property
-    def envs(self) -> list[EnvState]:
+    def envs(self):
         """A host stands here once."""
         return list(dict.fromkeys(self.scheduler.envs.values()))
 
     @property
-    def roles(self) -> list[Any]:
+    def roles(self):
         """Their names, by number. A pool without roles has one, named None."""
         return [None] if self.scheduler.roles is None else self.scheduler.roles
 
-    def check_spaces(self, policies: Mapping[Any, Any]) -> None:
+    def check_spaces(self, policies):
         """Let each policy that can tell, such as an exported one, refuse its role's spaces."""
         for name, role in self.supervisor.roles.declared.items():
             if hasattr(type(policies.get(name)), "check_spaces"):
                 policies[name].check_spaces(*role.spaces[:2])
 
-    def counters(self) -> dict[str, Any]:
+    def counters(self):
         sizer = self.scheduler.sizer
         counts = {
             "seconds": time.monotonic() - self.built_at,
@@ -54,44 +52,38 @@ class Core:
         }
         return {name: self.earlier_counts[name] + count for name, count in counts.items()}
 
-    def by_role(self, values: dict[Any, Any]) -> Any:
+    cpdef by_role(self, dict values):
         """As users get them: without roles, the one value alone."""
         return values[None] if self.scheduler.roles is None else values
 
-    def ids(self, env_ids: EnvIds) -> list[int]:
+    def ids(self, env_ids):
         return list(self.scheduler.envs) if env_ids is None else id_list(env_ids)
 
-    def exclusive(self) -> AbstractContextManager[None]:
+    def exclusive(self):
         """Refuses a second thread, and a pool that has failed or is closed."""
         return self.scheduler
 
-    def gather(
-        self, wait_all: bool, timeout: float | None, heed: Callable[[], object] | None = None
-    ) -> bool:
-        """Wait for the next batch, which `scheduler.peek()` then has.
-
-        False after `timeout`. With `heed`, it calls that instead, and goes on waiting.
-        """
-        scheduler = self.scheduler
-        if scheduler.unstarted:
+    cpdef bint gather(self, bint wait_all, timeout) except -1:
+        """Wait for the next batch, which `scheduler.peek()` then has. False after `timeout`."""
+        if self.scheduler.unstarted:
             self.env_table.start()
-        if not scheduler.ask(wait_all, timeout):
-            while not self.supervisor.wait(scheduler.missing, timeout):
-                if heed is None:
-                    return False
-                heed()
-        return True
+        return self.scheduler.ask(wait_all, timeout) or self.gather_on(timeout)
 
-    def deliver(self, delivery: Delivery) -> list[Batch]:
+    cdef bint gather_on(self, timeout) except -1:
+        """Go on waiting for the same batch."""
+        return self.supervisor.wait(self.scheduler.missing, timeout)
+
+    cdef list deliver(self, Delivery delivery):
         """A batch for each of `roles`. `send` then answers these."""
+        cdef Py_ssize_t role
         batches = [Batch(delivery, role) for role in range(len(delivery.acting))]
         self.scheduler.delivered = delivery
         return batches
 
-    def waiting(self) -> list[Batch]:
+    cpdef list waiting(self):
         return self.deliver(self.scheduler.peek_waiting())
 
-    def start_lives(self, envs: list[EnvState], payloads: list[Any], from_state: bool) -> None:
+    def start_lives(self, envs, payloads, from_state):
         with Deferral():
             self.supervisor.hand_over([env for env in envs if env.state != State.IN_FLIGHT])
             self.scheduler.start_lives(envs, payloads, from_state)
