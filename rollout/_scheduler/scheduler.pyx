@@ -222,9 +222,10 @@ cdef class Scheduler:
                 delivery.add_idle(env)
         return delivery
 
-    cdef dict with_leaving(self):
+    cdef list with_leaving(self):
+        envs = [env for env_id, env in self.envs.items() if (<EnvState>env).env_id == <int>env_id]
         leaving = [env for pending in self.pending_steps for env in (<PendingStep>pending).envs]
-        return dict.fromkeys([*self.envs.values(), *leaving])
+        return list(dict.fromkeys(envs + leaving)) if leaving else envs
 
     @property
     def delivered(self):
