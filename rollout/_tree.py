@@ -76,6 +76,8 @@ def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 def map_arrays(function: Callable[[Any], Any], tree: Tree) -> Tree:
     """Call `function` on each array, also on the values and offsets of a `Ragged`."""
+    if type(tree) is np.ndarray:
+        return function(tree)
 
     def visit(leaf: Any) -> Any:
         if isinstance(leaf, Ragged):

@@ -1,6 +1,7 @@
 """One role under a `Collector`: checks what its policy returns, and keeps it once it is sent."""
 
 cimport cython
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 
 from collections.abc import Mapping
 
@@ -41,7 +42,7 @@ cdef class PolicyRunner:
             result = policy(batch)
         finally:
             deferral.open = False
-        if isinstance(result, Act):
+        if PyObject_TypeCheck(result, <PyTypeObject*>Act):
             return self.checked(rows, result.action, result.extras, result.state)
         return self.checked(rows, result, None, None)
 

@@ -6,9 +6,10 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy
 
 from rollout._codec.buffer cimport Buffer, extend
-from rollout._codec.values cimport is_plain_array, load, new_array
+from rollout._codec.values cimport load, new_array
 from rollout._collect.order cimport order_of
 from rollout._collect.store cimport Step, Store, Tail
+from rollout._data.arrays cimport have_like_rows, new_rows_like
 
 import numpy as np
 
@@ -161,10 +162,7 @@ cdef class Sorted:
         if not are_alike(parts, self.store.opened):
             return tree.take(tree.join(parts), self.order[:self.rows])
         cdef cnp.ndarray part = parts[0]
-        cdef cnp.npy_intp[64] shape
-        memcpy(shape, cnp.PyArray_DIMS(part), cnp.PyArray_NDIM(part) * sizeof(cnp.npy_intp))
-        shape[0] = self.rows
-        cdef cnp.ndarray column = new_array(cnp.PyArray_NDIM(part), shape, cnp.PyArray_TYPE(part))
+        cdef cnp.ndarray column = new_rows_like(part, self.rows)
         cdef size_t index, width = cnp.PyArray_NBYTES(column) // max(self.rows, 1)
         cdef char* out = cnp.PyArray_BYTES(column)
         cdef int64_t* row = self.row_of
@@ -299,19 +297,8 @@ cdef as_numbers(Buffer numbers):
 
 cdef bint are_alike(list parts, Py_ssize_t rows) except -1:
     """Whether they are contiguous numeric arrays of one dtype and row shape, `rows` in all."""
-    cdef cnp.ndarray part, first
-    for each in parts:
-        if not is_plain_array(each):
+    for part in parts:
+        if not have_like_rows(part, parts[0]):
             return False
-        part, first = each, parts[0]
-        if not (
-            cnp.PyArray_IS_C_CONTIGUOUS(part)
-            and cnp.PyArray_TYPE(part) == cnp.PyArray_TYPE(first)
-            and cnp.PyArray_NDIM(part) == cnp.PyArray_NDIM(first)
-            and cnp.PyArray_CompareLists(
-                cnp.PyArray_DIMS(part) + 1, cnp.PyArray_DIMS(first) + 1, cnp.PyArray_NDIM(part) - 1
-            )
-        ):
-            return False
-        rows -= cnp.PyArray_DIM(part, 0)
+        rows -= cnp.PyArray_DIM(<cnp.ndarray>part, 0)
     return rows == 0

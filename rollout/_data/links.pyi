@@ -1,9 +1,14 @@
+from typing import Any
+
 import numpy as np
 
 def tail_numbers(next_row: np.ndarray) -> np.ndarray: ...
 def same_rows(
     left: np.ndarray, left_rows: np.ndarray, right: np.ndarray, right_rows: np.ndarray
 ) -> bool: ...
+def pick_successors(
+    own: Any, tails: Any, place: np.ndarray, tail: np.ndarray, rows: np.ndarray
+) -> np.ndarray | None: ...
 def accumulate(deltas: np.ndarray, next_row: np.ndarray, decays: np.ndarray) -> None: ...
 def cut_sequences(
     next_row: np.ndarray, has_state: np.ndarray, length: int, burn_in: int

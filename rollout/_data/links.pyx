@@ -2,7 +2,9 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memcmp
+from libc.string cimport memcmp, memcpy
+
+from rollout._data.arrays cimport have_like_rows, new_rows_like
 
 import numpy as np
 
@@ -52,6 +54,39 @@ def same_rows(
         ):
             return False
     return True
+
+
+def pick_successors(own, tails, place, tail, rows):
+    """For each of `rows`, `own[place[row]]`, or `tails[tail[row]]` where `place` is negative.
+
+    None unless the two are contiguous numeric arrays with rows of one form.
+    """
+    if not have_like_rows(own, tails):
+        return None
+    cdef cnp.ndarray places = vector(place, cnp.NPY_INT32), ends = vector(tail, cnp.NPY_INT32)
+    cdef cnp.ndarray numbers = vector(rows, cnp.NPY_INT64), source
+    cdef Py_ssize_t index, row, at, count = len(numbers), known = min(len(places), len(ends))
+    cdef cnp.ndarray picked = new_rows_like(own, count)
+    cdef size_t width = cnp.PyArray_NBYTES(picked) // max(count, 1)
+    cdef char* out = cnp.PyArray_BYTES(picked)
+    for index in range(count):
+        row = within((<int64_t*>cnp.PyArray_DATA(numbers))[index], known)
+        source, at = own, (<int32_t*>cnp.PyArray_DATA(places))[row]
+        if at < 0:
+            source, at = tails, (<int32_t*>cnp.PyArray_DATA(ends))[row]
+        row = within(at, cnp.PyArray_DIM(source, 0))
+        memcpy(out + index * width, cnp.PyArray_BYTES(source) + row * width, width)
+    return picked
+
+
+cdef inline cnp.ndarray vector(values, int type_number):
+    return cnp.PyArray_FROMANY(values, type_number, 1, 1, cnp.NPY_ARRAY_CARRAY_RO)
+
+
+cdef inline Py_ssize_t within(Py_ssize_t row, Py_ssize_t rows) except -1:
+    if not 0 <= row < rows:
+        raise IndexError(f"expected a row below {rows}, found {row}")
+    return row
 
 
 def accumulate(

@@ -1,13 +1,14 @@
 """Stores a rollout's `next_obs` as the envs gave it, sharing memory with `obs` despite edits."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rollout import _tree as tree
 from rollout._codec.values import dump
-from rollout._data.links import same_rows, tail_numbers
+from rollout._data.links import pick_successors, same_rows, tail_numbers
 from rollout._os.pages import copy_on_write, lend, unmap_pages, worth_mapping
 from rollout._tree import Ragged, Tree
 from rollout.errors import Misfit
@@ -40,23 +41,22 @@ class Successors:
 
     def of(self, rows: np.ndarray, tails: Tree) -> Tree:
         """A copy of the successors of these rows, given the observations of the tails."""
+        successors = self._picked(rows, self.obs, tails)
+        self._after_reading(len(rows))
+        return successors
+
+    def _picked(self, rows: np.ndarray, own: Tree, tails: Tree) -> Tree:
+        if (picked := pick_successors(own, tails, self.place, self.tail, rows)) is not None:
+            return picked
         place = self.place[rows]
         last = place < 0
         outer = self.tail[rows[last]]
         if len(outer) == len(rows):
             return tree.select(tails, outer)
-
-        def gather(own: Any, tails: Any) -> Any:
-            if isinstance(own, np.ndarray) and (own.dtype, own.shape[1:]) == _form(tails):
-                successors = own[place]
-                successors[last] = tails[outer]
-                return successors
-            both = tree.join([own[place[~last]], tails[outer]])
-            return both[np.argsort(np.argsort(last, kind="stable"))]
-
-        successors = tree.detached(tree.map_leaves(gather, self.obs, tails))
-        self._after_reading(len(rows))
-        return successors
+        if own is None or isinstance(own, Mapping | tuple):
+            return tree.map_leaves(partial(self._picked, rows), own, tails)
+        both = tree.join([own[place[~last]], tails[outer]])
+        return tree.select(both, np.argsort(np.argsort(last, kind="stable")))
 
     def equal(self, rows: np.ndarray, tails: Tree, obs: Tree, at: np.ndarray) -> bool:
         """Whether the successors of these rows are exactly `obs[at]`."""

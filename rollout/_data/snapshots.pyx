@@ -2,6 +2,8 @@
 
 cimport numpy as cnp
 
+from rollout._data.arrays cimport copy_of
+
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -18,7 +20,7 @@ cnp.import_array()
 Containers = Optional[Callable[[Tree], Any]]  # None leaves the tree as it is
 
 
-def snapshot(value, rows, path, bint is_state=False):
+def snapshot(value, Py_ssize_t rows, path, bint is_state=False):
     """A private NumPy copy, checked to have `rows` rows: a policy may reuse its buffers.
 
     A list is a column, except that in a state a list of arrays is a container, as in `[h, c]`.
@@ -60,7 +62,7 @@ cdef copied_array(cnp.ndarray array, Py_ssize_t rows):
         raise Misfit(f"expected {rows} rows, found {fit.describe(array)}")
     if not cnp.PyArray_ISNUMBER(array) and array.dtype.hasobject:
         return copy.deepcopy(array)
-    return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
+    return copy_of(array)
 
 
 def holds_arrays(value):
