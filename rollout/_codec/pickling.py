@@ -10,6 +10,8 @@ import marshal
 import pickle
 import weakref
 from collections.abc import Callable
+from functools import cached_property
+from hashlib import sha256
 from types import CodeType
 from typing import Any
 
@@ -29,6 +31,17 @@ class Pickler(cloudpickle.Pickler):
             _whole.add(obj)
             return make, arguments, (fill, state), None, None, _fill_once
         return reduced
+
+
+class _PlacelessPickler(Pickler):
+    """For comparing: it leaves out file names, line numbers and the random ids of classes."""
+
+    def persistent_id(self, obj: Any) -> Any:
+        if type(obj) is CodeType:
+            return obj.co_code, obj.co_consts, obj.co_names
+        if type(obj) is dict and "__file__" in obj:  # a function's module
+            return obj.get("__name__")
+        return (obj.__module__, obj.__qualname__) if issubclass(type(obj), type) else None
 
 
 def dumps(value: Any, pickler: type[cloudpickle.Pickler] = Pickler) -> bytes:
@@ -57,6 +70,14 @@ class Packed:
 
     def is_copy_of(self, other: "Packed") -> bool:
         return self._pickled == other._pickled
+
+    def is_equivalent_to(self, other: "Packed") -> bool:
+        """A copy, or what another run of the script made of it, perhaps from another file."""
+        return self.is_copy_of(other) or self._digest == other._digest
+
+    @cached_property
+    def _digest(self) -> bytes:
+        return sha256(dumps(self.unpack(), _PlacelessPickler)).digest()
 
 
 def share_classes() -> None:

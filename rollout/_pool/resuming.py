@@ -77,7 +77,7 @@ class MadeAgain:
 
     def covers(self, saved: Packed) -> bool:
         """Ask once for each saved call, in their order."""
-        if found := bool(self._jobs) and saved.is_copy_of(self._jobs[0]):
+        if found := bool(self._jobs) and saved.is_equivalent_to(self._jobs[0]):
             del self._jobs[0]
         return found
 
