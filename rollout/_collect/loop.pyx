@@ -129,7 +129,8 @@ cdef class Loop:
         cdef Rows rows
         cdef Py_ssize_t number
         cdef list decided = [], checked = [None] * len(delivery.acting)
-        for number, rows in enumerate(delivery.acting):
+        for number in range(len(delivery.acting)):
+            rows = delivery.acting[number]
             if not rows.count:
                 continue
             runner = self.runner(number)
@@ -148,16 +149,20 @@ cdef class Loop:
 
     cpdef finish(self):
         """Make the rows so far into `finished`."""
+        cdef Py_ssize_t number
         rollouts, scheduler, origin = {}, self.scheduler, self.core.settings.seeds.origin
         try:
             if getpid() != self.pid:  # a forked child would sort its parent's observations
                 raise UsageError("the rows belong to the process that collected them")
-            living, idle = scheduler.peek_living().acting, scheduler.peek_idle().acting
-            for number, role in enumerate(self.core.roles):
+            living, idle = (<Delivery>scheduler.peek_living()).acting, None
+            moves = scheduler.turn_clocks() if self.recording else {}
+            if moves or scheduler.in_flight:  # a turn-based env may be leaving
+                idle = scheduler.peek_idle().acting
+            for number, role in enumerate(<list>self.core.roles):
                 if self.records(role):
                     recorder = self.recorder(number, 0)
-                    data, still_open = recorder.finish(living[number], idle[number], origin)
-                    data.moves = scheduler.turn_clocks() if self.recording else {}
+                    data, still_open = recorder.finish(living[number], idle and idle[number], origin)
+                    data.moves = dict(moves)
                     data.clock = self.clock = self.clock + 1
                     rollouts[role] = data
                     if self.keeper is not None:

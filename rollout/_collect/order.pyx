@@ -24,22 +24,23 @@ cdef cnp.ndarray order_of(Store store):
 cdef uint64_t fill_keys(Store store, uint64_t* keys) noexcept:
     """As close together as they can be. Returns the largest."""
     cdef int64_t index, first_t = INT64_MAX, first_env = INT64_MAX, last_env = 0, agents = 1
-    cdef uint64_t largest = 0
+    cdef int64_t count = store.opened
+    cdef uint64_t key, largest = 0
+    cdef Step* steps = store.step(0)
     cdef Step* step
-    for index in range(store.opened):
-        step = store.step(index)
+    for index in range(count):
+        step = steps + index
         first_t, agents = min(first_t, step.t), max(agents, step.agent + 1)
         first_env, last_env = min(first_env, step.env_id), max(last_env, step.env_id)
-    for index in range(store.opened):
-        step = store.step(index)
-        keys[index] = <uint64_t>step.t - first_t
-        keys[index] = keys[index] * (last_env - first_env + 1) + step.env_id - first_env
-        keys[index] = keys[index] * agents + step.agent
-        largest = max(largest, keys[index])
-    if store.settled == store.opened:
+    for index in range(count):
+        step = steps + index
+        key = (<uint64_t>step.t - first_t) * (last_env - first_env + 1) + step.env_id - first_env
+        keys[index] = key = key * agents + step.agent
+        largest = max(largest, key)
+    if store.settled == count:
         return largest
-    for index in range(store.opened):
-        if store.step(index).outcome < 0:
+    for index in range(count):
+        if steps[index].outcome < 0:
             keys[index] = largest + 1
     return largest + 1
 

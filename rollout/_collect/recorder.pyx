@@ -90,10 +90,11 @@ cdef class Recorder:
     cdef tuple finish(self, Rows living, Rows idle, origin):
         """The `Rollout`, but for its `clock` and `moves`, and the `OpenMoves` or None."""
         store, open_moves = self.store, None
-        if idle.count:
+        if idle is not None and idle.count:
             open_moves = self._open_moves(idle)
         store.close(living, False)
-        store.close(idle, False)
+        if idle is not None:
+            store.close(idle, False)
         cdef Sorted rows = Sorted(store, origin)
         data = rows.rollout()
         data.action = rows.joined(self.actions or [self.action_layout.stack([])])

@@ -9,7 +9,7 @@ from rollout._codec.buffer cimport Buffer, extend
 from rollout._codec.values cimport load, new_array
 from rollout._collect.order cimport order_of
 from rollout._collect.store cimport Step, Store, Tail
-from rollout._data.arrays cimport have_like_rows, new_rows_like
+from rollout._data.arrays cimport copy_of, has_plain_rows, have_like_rows, new_rows_like
 
 import numpy as np
 
@@ -63,15 +63,20 @@ cdef class Sorted:
         self.numbers = Buffer.__new__(Buffer)
         self.row_of = <int64_t*>extend(self.numbers, 8 * (store.opened + store.tail_count))
         self.last = self.row_of + store.opened
+        cdef int64_t* order = integers(self.order)
+        cdef int64_t* row_of = self.row_of
+        cdef Step* steps = store.step(0)
+        cdef Step* step
         for row in range(store.opened):
-            self.row_of[integers(self.order)[row]] = row
+            row_of[order[row]] = row
         for row in range(self.rows):
-            if self.step(row).next < 0 and self.step(row).tail < 0:
+            step = steps + order[row]
+            if step.next >= 0:
+                continue
+            if step.tail < 0:
                 raise UsageError("the pool was stepped by hand while the collector held rows of it")
-            if self.step(row).next < 0:
-                self.last[tails] = row
-                integers(self.tail_order)[tails] = self.step(row).tail
-                tails += 1
+            self.last[tails], integers(self.tail_order)[tails] = row, step.tail
+            tails += 1
         if tails != store.tail_count:
             raise RuntimeError(f"expected {store.tail_count} last rows, found {tails}")
 
@@ -87,7 +92,11 @@ cdef class Sorted:
         cdef Store store = self.store
         data = new_object(Rollout)
         data._rows = self
-        data.obs, self.kept_obs = two_copies(store.observations.finish(self.order, self.rows))
+        obs = store.observations.finish(self.order, self.rows)
+        if is_small_and_own(obs):  # then it can be one of the two
+            data.obs, self.kept_obs = copy_of(obs), obs
+        else:
+            data.obs, self.kept_obs = two_copies(obs)
         self.tail_obs = store.tail_observations.finish(self.tail_order, store.tail_count)
         if store.global_states is not None:
             data.global_states = self.global_states()
@@ -140,7 +149,7 @@ cdef class Sorted:
                 out[row] = (<int32_t*>(fields + order[row] * sizeof(Step)))[0]
         elif form == LINK:
             for row in range(start, stop):
-                link = (<int64_t*>(fields + order[row] * sizeof(Step)))[0]
+                link = (<int32_t*>(fields + order[row] * sizeof(Step)))[0]
                 out[row] = self.row_of[link] if link >= 0 else -1
         else:
             for row in range(start, stop):
@@ -168,7 +177,9 @@ cdef class Sorted:
         cdef int64_t* row = self.row_of
         for part in parts:
             for index in range(<size_t>cnp.PyArray_DIM(part, 0)):
-                if row[0] < self.rows:
+                if row[0] < self.rows and width == 8:  # a constant size needs no call
+                    memcpy(out + row[0] * 8, cnp.PyArray_BYTES(part) + index * 8, 8)
+                elif row[0] < self.rows:
                     memcpy(out + row[0] * width, cnp.PyArray_BYTES(part) + index * width, width)
                 row += 1
         return column
@@ -268,15 +279,12 @@ cdef class Sorted:
 
 
 cdef object new_object = object.__new__  # `__init__` would check or copy every column
-cdef dict no_rows = {}  # by type; they hold nothing, so all can share them
+# By type number. They hold nothing, so all rollouts can share them.
+cdef list no_rows = [np.empty(0, cnp.PyArray_DescrFromType(n)) for n in range(cnp.NPY_DOUBLE + 1)]
 
 
 cdef inline cnp.ndarray empty(cnp.npy_intp rows, int type_number=cnp.NPY_INT64):
-    if rows:
-        return new_array(1, &rows, type_number)
-    if type_number not in no_rows:
-        no_rows[type_number] = new_array(1, &rows, type_number)
-    return <cnp.ndarray>no_rows[type_number]
+    return new_array(1, &rows, type_number) if rows else <cnp.ndarray>no_rows[type_number]
 
 
 cdef inline int64_t* integers(cnp.ndarray array) noexcept:
@@ -293,6 +301,14 @@ cdef inline uint8_t* flags(cnp.ndarray array) noexcept:
 
 cdef as_numbers(Buffer numbers):
     return np.frombuffer(numbers.data[:numbers.size] if numbers.size else b"", np.int64)
+
+
+cdef bint is_small_and_own(obs) noexcept:
+    return (
+        has_plain_rows(obs)
+        and cnp.PyArray_CHKFLAGS(<cnp.ndarray>obs, cnp.NPY_ARRAY_OWNDATA)
+        and cnp.PyArray_NBYTES(<cnp.ndarray>obs) <= SMALL_BYTES
+    )
 
 
 cdef bint are_alike(list parts, Py_ssize_t rows) except -1:

@@ -1,23 +1,23 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
-from rollout._codec.buffer cimport Buffer
+from rollout._codec.buffer cimport Buffer, extend
 from rollout._codec.layout cimport Column
 from rollout._collect.observations cimport Observations
 from rollout._data.rows cimport Row, Rows
 from rollout._protocol.record cimport Item, Record
 
 
-cdef struct Step:
+cdef struct Step:  # 64 bytes
     int64_t life
     int64_t step
     int64_t t
-    int64_t depth  # the same life's steps before this one here
-    int64_t previous  # the same life's step before this one, or -1
-    int64_t next  # and the one after, once that has its outcome
-    int64_t tail  # where its successor is, if that is in no step
-    int64_t outcome  # counts the outcomes seen; -1 while it has none
     double reward
+    int32_t depth  # the same life's steps before this one here
+    int32_t previous  # the same life's step before this one, or -1
+    int32_t next  # and the one after, once that has its outcome
+    int32_t tail  # where its successor is, if that is in no step
+    int32_t outcome  # counts the outcomes seen; -1 while it has none
     int32_t env_id
     int32_t agent
     uint8_t terminated
@@ -54,11 +54,15 @@ cdef class Store:
     cdef list tail_infos, tail_names
     cdef dict object_rewards  # by step, still encoded
 
-    cdef int64_t* agent_index(self, Item* item) except NULL
     cdef int open(self, Rows rows) except -1
     cdef int settle(self, Rows outcomes) except -1
     cdef int close(self, Rows lives, bint truncate) except -1
     cdef int add_tail(self, int64_t number, Row* row, bint ended) except -1
+
+    cdef inline int64_t* agent_index(self, Item* item) except NULL:
+        while self.latest.size <= 8 * <size_t>item.agent_index:
+            (<int64_t*>extend(self.latest, 8))[0] = -1
+        return <int64_t*>self.latest.data + item.agent_index
 
     cdef inline Step* step(self, int64_t index) noexcept:
         return <Step*>self.steps.data + index

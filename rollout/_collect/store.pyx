@@ -49,11 +49,6 @@ cdef class Store:
         self.tails.grow(lives * sizeof(Tail) + 1)
         self.tail_infos, self.tail_names, self.object_rewards = [], [], {}
 
-    cdef int64_t* agent_index(self, Item* item) except NULL:
-        while self.latest.size <= 8 * <size_t>item.agent_index:
-            (<int64_t*>extend(self.latest, 8))[0] = -1
-        return <int64_t*>self.latest.data + item.agent_index
-
     def depths(self, Rows rows not None):
         """For each of these observations, how many steps of its life are here."""
         cdef Py_ssize_t index
@@ -80,7 +75,7 @@ cdef class Store:
             agent_index = self.agent_index(item)
             step = <Step*>extend(self.steps, sizeof(Step))
             step[0] = Step(
-                item.life, item.step, item.t, 0, -1, -1, -1, -1, 0, item.env, item.agent, 0, 0
+                item.life, item.step, item.t, 0, 0, -1, -1, -1, -1, item.env, item.agent, 0, 0
             )
             if self.goes_on(agent_index[0], item):
                 step.previous, step.depth = agent_index[0], self.step(agent_index[0]).depth + 1
