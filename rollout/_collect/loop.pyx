@@ -1,7 +1,6 @@
 """The work of a `Collector` on each batch, and at the start and end of each call."""
 
 cimport cython
-from posix.unistd cimport getpid
 
 from rollout._collect.policy_runner cimport PolicyRunner
 from rollout._collect.recorder cimport Recorder
@@ -10,6 +9,8 @@ from rollout._data.rows cimport Rows
 from rollout._os.interrupts cimport Deferral
 from rollout._pool.core cimport Core
 from rollout._scheduler.delivery cimport Delivery
+
+from os import getpid
 
 from rollout._data.transitions import new_clock
 from rollout.errors import CorruptRecord, UsageError
@@ -160,8 +161,9 @@ cdef class Loop:
                 idle = scheduler.peek_idle().acting
             for number, role in enumerate(<list>self.core.roles):
                 if self.records(role):
-                    recorder = self.recorder(number, 0)
-                    data, still_open = recorder.finish(living[number], idle and idle[number], origin)
+                    data, still_open = self.recorder(number, 0).finish(
+                        living[number], idle and idle[number], origin
+                    )
                     data.moves = dict(moves)
                     data.clock = self.clock = self.clock + 1
                     rollouts[role] = data
