@@ -1,7 +1,7 @@
 """Dueling double DQN with n-step returns from a `Replay`: `python examples/dqn.py --seed 1`.
 
 It suits envs with flat observations and discrete actions. The run's folder gets TensorBoard logs,
-and a checkpoint and the buffer for `--resume`. It needs tensorboard.
+and a checkpoint, with the buffer, for `--resume`. It needs tensorboard.
 """
 
 from copy import deepcopy
@@ -87,7 +87,7 @@ def main(settings: Settings = Settings()) -> None:
     """Train with DQN, and evaluate the greedy policy."""
     torch.manual_seed(settings.seed)
     torch.set_num_threads(1)  # a network this small gains nothing from more
-    checkpoint, replay_file = settings.folder / "checkpoint.pt", settings.folder / "replay.npz"
+    checkpoint = settings.folder / "checkpoint.pt"
     if checkpoint.exists() and not settings.resume:
         raise SystemExit(f"{checkpoint} exists: pass --resume, or another folder as --runs")
 
@@ -98,11 +98,11 @@ def main(settings: Settings = Settings()) -> None:
         replay = rollout.Replay(
             settings.capacity, n_step=settings.n_step, gamma=settings.gamma, seed=settings.seed
         )
-        parts = {"agent": agent, "optimizer": optimizer, "collector": collector}
+        parts = {"agent": agent, "optimizer": optimizer, "collector": collector, "replay": replay}
 
         steps = updates = 0
         if settings.resume:
-            saved, replay = torch.load(checkpoint), rollout.Replay.load(replay_file)
+            saved = torch.load(checkpoint)
             for name, part in parts.items():
                 part.load_state_dict(saved[name])
             steps = saved["steps"]
@@ -124,7 +124,6 @@ def main(settings: Settings = Settings()) -> None:
                     log.add_scalar(f"train/{name}", figure.item(), steps)
 
                 if updates % settings.checkpoint_every == 0 or steps >= settings.total_steps:
-                    replay.save(replay_file)
                     saved = {name: part.state_dict() for name, part in parts.items()}
                     unfinished = checkpoint.with_suffix(".partial")  # a kill spares the last one
                     torch.save(saved | {"steps": steps, "rng": torch.get_rng_state()}, unfinished)

@@ -21,17 +21,22 @@ if TYPE_CHECKING:
     from rollout._collect.act import Act
     from rollout._collect.collector import Collector
     from rollout._data.advantages import gae, vtrace
-    from rollout._data.batch import Batch
+    from rollout._data.batch import Batch, Cut, Infos, Outcomes, Standings
     from rollout._data.episodes import Episodes
+    from rollout._data.metrics import Metric
     from rollout._data.normalizer import Normalizer
     from rollout._data.replay.buffer import Replay
+    from rollout._data.replay.store import Sample, SampleWithGlobalState
     from rollout._data.reward_scaler import RewardScaler
+    from rollout._data.sequences import Sequences
     from rollout._data.transitions import Rollout, concat
+    from rollout._pool.calls import Pending
     from rollout._pool.pool import Pool
     from rollout._tree import Ragged
     from rollout.dataset import load
     from rollout.runs.config import Config
     from rollout.runs.runner import run
+    from rollout.runs.summary import Summary
 
 __all__ = [
     "Act",
@@ -40,10 +45,15 @@ __all__ = [
     "Config",
     "ConfigError",
     "CorruptRecord",
+    "Cut",
     "EnvError",
     "Episodes",
+    "Infos",
+    "Metric",
     "Misfit",
     "Normalizer",
+    "Outcomes",
+    "Pending",
     "Pool",
     "Ragged",
     "Replay",
@@ -51,8 +61,13 @@ __all__ = [
     "RewardScaler",
     "Rollout",
     "RolloutError",
+    "Sample",
+    "SampleWithGlobalState",
+    "Sequences",
     "StallWarning",
+    "Standings",
     "StepTimeout",
+    "Summary",
     "UsageError",
     "WorkerDied",
     "concat",
@@ -69,13 +84,23 @@ _MODULES = {
     "Batch": "_data.batch",
     "Collector": "_collect.collector",
     "Config": "runs.config",
+    "Cut": "_data.batch",
     "Episodes": "_data.episodes",
+    "Infos": "_data.batch",
+    "Metric": "_data.metrics",
     "Normalizer": "_data.normalizer",
+    "Outcomes": "_data.batch",
+    "Pending": "_pool.calls",
     "Pool": "_pool.pool",
     "Ragged": "_tree",
     "Replay": "_data.replay.buffer",
     "RewardScaler": "_data.reward_scaler",
     "Rollout": "_data.transitions",
+    "Sample": "_data.replay.store",
+    "SampleWithGlobalState": "_data.replay.store",
+    "Sequences": "_data.sequences",
+    "Standings": "_data.batch",
+    "Summary": "runs.summary",
     "concat": "_data.transitions",
     "gae": "_data.advantages",
     "load": "dataset",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class RolloutError(Exception):
-    """The base of all errors below."""
+    """The base of all errors that rollout raises on its own account."""
 
 
 class WorkerFailure(RolloutError):
@@ -19,8 +19,12 @@ class WorkerFailure(RolloutError):
 class EnvError(WorkerFailure):
     """An env raised, or returned data that does not fit its space.
 
-    The message holds the worker's traceback. `__cause__` is the env's own exception, if that
-    survives pickling.
+    The message holds the worker's traceback, for every failure of that moment. `__cause__` is the
+    env's own exception, if that survives pickling.
+
+    Attributes:
+        env_ids: The envs that failed.
+        phase: What they were doing: "build", "reset", "step", "call", "close" or "idle".
     """
 
 
@@ -31,7 +35,13 @@ class SpacesDiffer(EnvError):
 
 
 class WorkerDied(WorkerFailure):
-    """A worker ended unasked, or was killed. A negative `exitcode` is a signal's number."""
+    """A worker ended unasked, or was killed. After a crash, the message has its Python stack.
+
+    Attributes:
+        env_ids: Its envs.
+        phase: As for `EnvError`.
+        exitcode: If negative, the number of a signal.
+    """
 
     exitcode: int | None = None
 
@@ -71,7 +81,7 @@ class AbsentInfo(RolloutError, KeyError):
 
 
 class StallWarning(RuntimeWarning):
-    """An env has been in one call for a long time."""
+    """An env has been in one call for a long time, or was killed because it did not close."""
 
 
 class RestartWarning(RuntimeWarning):

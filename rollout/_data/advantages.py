@@ -23,6 +23,7 @@ def gae(
     `values` are those of `data.obs`, and `bootstrap_values` those of `data.bootstrap.obs`. A life
     that was truncated, or goes on past this rollout, is bootstrapped; one that terminated is not.
     `rewards` replace `data.reward`. Rewards of shape `[rows, k]` need `k` values for each row.
+    Arguments may be arrays or CPU tensors.
 
     Raises:
         ValueError: There is not one value per reward, or `gamma` or `lam` is outside 0 to 1.
@@ -49,6 +50,7 @@ def vtrace(
 
     `log_ratios` is log(target / behaviour) of each row's action. The ratio is capped at `rho_max`
     where it weighs a row's error or advantage, and at `c_max` where it passes on later errors.
+    The advantages are already weighted by it.
 
     Raises:
         ValueError: As in `gae`; or there is not one log ratio per row, or a cap is negative.

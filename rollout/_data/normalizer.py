@@ -117,10 +117,18 @@ class BaseNormalizer:
 
 
 class Normalizer(BaseNormalizer):
-    """Shifts and scales observations by running statistics; see docs/normalising.md.
+    """Shifts and scales observations by running statistics; see docs/recipes/normalising.md.
+
+    Each element of each Box has its own float64 statistics. All items of a `Sequence` or `Graph`
+    share theirs. These pass through unchanged:
+
+    - every space that is no Box;
+    - masks: a Box of booleans or of integers from 0 to 1, or under a key that ends in "mask" or
+      "masks";
+    - indices: a `Sequence` of single integers.
 
     Args:
-        space: That of one observation. Its discrete leaves and masks are left alone.
+        space: That of one observation.
         clip: The greatest magnitude of a result, or None.
         epsilon: Added to the variance.
         skip: More keys to leave alone, at any depth.
@@ -139,12 +147,16 @@ class Normalizer(BaseNormalizer):
         self._store(self._configure(space, clip, epsilon, skip))
 
     def __call__(self, obs: Tree) -> Tree:
-        """The normalised observations. The statistics do not change."""
+        """`(obs - mean) / sqrt(var + epsilon)`, clipped. The statistics do not change.
+
+        Rows may have any leading axes, and integers become float32. Before the first `update`, the
+        mean is 0 and the variance 1; after 10,000 such calls, it warns.
+        """
         self._count_call()
         return self._normalized(obs)
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers and lists, which JSON and `torch.load` take."""
+        """Each leaf's count, mean and variance, as plain lists that JSON and `torch.load` take."""
         statistics = _named({leaf: self._moments(leaf) for leaf in self._leaves})
         return {name: array.tolist() for name, array in statistics.items()}
 

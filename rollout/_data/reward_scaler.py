@@ -17,7 +17,10 @@ _MOST_ABSENT_LIVES = 2**16  # those of a closed pool or a removed env never come
 
 
 class RewardScaler:
-    """Scales rewards as SB3's `VecNormalize` does; see docs/normalising.md.
+    """Scales rewards as SB3's `VecNormalize` does; see docs/recipes/normalising.md.
+
+    It divides them by the standard deviation of each life's discounted return so far. Each
+    component of a vector reward has its own.
 
     Args:
         gamma: The learner's discount.
@@ -84,11 +87,12 @@ class RewardScaler:
             del self._open[slot]
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers and lists, which JSON and `torch.load` take."""
+        """The statistics and the returns under way, as plain lists for JSON or `torch.save`."""
         statistics = {name: array.tolist() for name, array in self._moments.named("").items()}
         return statistics | {"lives": [[*slot, *kept] for slot, kept in self._open.items()]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` returned."""
         _, mean, _, lives = fit.fields(state, ("count", "mean", "var", "lives"), False)
         moments = Moments.loaded(state, "", np.shape(mean))
         self._open = {tuple(slot): (life, step, total) for *slot, life, step, total in lives}

@@ -34,7 +34,10 @@ def _column(name: str) -> Any:
 
 
 class Sequences:
-    """Columns of the shape `[sequences, burn_in + length]`, copied from the rollout on first use.
+    """Columns of the shape `[sequences, burn_in + length]`, from `Rollout.sequences`.
+
+    It has the rollout's `obs`, `action`, `reward`, `next_obs`, `extras` and other columns. Each is
+    copied on first use, as by `take`.
 
     Attributes:
         rows: The rollout's row in each place, or -1 for padding.
@@ -92,7 +95,10 @@ class Sequences:
 
     @lazy
     def state(self) -> Any:
-        """The state that the policy was given at `first_rows`, in the containers that it uses."""
+        """The state that the policy was given at `first_rows`, in the containers that it uses.
+
+        It needs `Collector(..., state_every=length)`.
+        """
         kept = _kept_states(self._data)
         if kept is None or not ((states := kept[self.first_rows]).lengths == 1).all():
             length = self.rows.shape[1] - self.burn_in

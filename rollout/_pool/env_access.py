@@ -57,7 +57,7 @@ class EnvAccess:
         return self._call(partial(attributes.get_attr, path=name), env_ids).result()
 
     def set_attr(self, name: str, value: Any, env_ids: EnvIds = None) -> None:
-        """Give each env this one value. It is kept, as with `apply(..., keep=True)`."""
+        """Give each env this one value, in the wrapper that defines it. The call is always kept."""
         setter = partial(attributes.set_attr, path=name, value=value)
         self._call(setter, env_ids, Effect(name, kept=True, overwrites=True)).result()
 

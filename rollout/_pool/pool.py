@@ -39,25 +39,33 @@ if TYPE_CHECKING:
 class Pool(EnvAccess, Generic[BatchT]):
     """Runs envs in worker processes. Alternate `recv` and `send`; see docs/pool.md.
 
+    Type checkers infer `Pool[Batch]`, or with roles `Pool[dict[str, Batch]]`. A bare `Pool`
+    annotation takes both.
+
     Args:
-        env: A Gymnasium id, a function that builds one env, or a list of either.
+        env: A Gymnasium id, a function that builds one env, or a list of either. Lambdas, classes
+            from a notebook and ids that the script has registered all work.
         num_envs: How many to build. By default the length of the list, or one per worker.
-        num_workers: By default the usable CPUs, or one per env for a simulator that is known to
-            be one per process. With 0, envs run in this process.
-        start_method: "fork" gives workers a copy of this process, and "spawn" a clean interpreter.
-            "auto" forks unless something is in use that does not survive that, such as CUDA.
+        num_workers: By default the usable CPUs, or one per env for a simulator that is known to be
+            one per process. Any number of envs fits. With 0, they run in this process.
+        start_method: "auto", "fork" or "spawn"; see docs/workers.md.
         setup: `setup()` runs once in each worker, before it builds envs.
         min_process_steps: How many to gather before `recv` returns. By default automatic.
-        ordered: Serve groups in a fixed rotation, so that batches do not depend on timing.
-        seed: One to derive each env's from, or a list with one per env.
-        autoreset: Reset a finished env in the same step. Otherwise it waits for `reset`.
-        roles: `roles(env_id, agent_id)` names the role of each life. Spaces, batches and
-            actions are then dicts by role.
+        ordered: Serve groups in a fixed rotation, so that batches do not depend on timing. With the
+            same `seed` and `num_workers`, a run then repeats bit for bit.
+        seed: An integer or `SeedSequence` to derive each env's from, or a list with one per env. By
+            default fresh entropy.
+        autoreset: Reset a finished env in the same step. Otherwise it waits for `reset` or
+            `set_state`.
+        roles: `roles(env_id, agent_id)` runs in the worker, and names the role of each life.
+            Spaces, batches and actions are then dicts by role.
         probe: `probe(env)` runs in the worker after each step and reset; see `Batch.probes`.
         global_state: Bring the env's `state()` with every step, as `Batch.global_state`.
-        on_failure: With "restart", a failed worker is replaced, `max_restarts` times in all.
-        step_timeout: Seconds after which a step or reset is a failure.
-        close_timeout: Seconds that each env has for its `close`, or None for no limit.
+        on_failure: With "restart", a failed worker is replaced; see docs/guarantees.md.
+        max_restarts: How many times, in all.
+        step_timeout: Seconds after which one env's step or reset is a failure. It does not cover
+            builds and calls, nor count the time in which the whole job is suspended.
+        close_timeout: Seconds that each env has for its `close`, by default 60. None is no limit.
         launch_delay: Seconds between building one env and the next.
         max_worker_memory: Bytes past which a worker is replaced, env by env, at episode ends.
         first_env_id: Where ids start, to keep ids and seeds of several pools distinct.
@@ -168,8 +176,8 @@ class Pool(EnvAccess, Generic[BatchT]):
     def recv(self, timeout: float | None = None, wait_all: bool = False) -> BatchT:
         """The next `Batch`, of at least `min_process_steps`, or with roles a dict of them.
 
-        `wait_all` waits for everything in flight, and gives rows in env order. After `timeout`
-        seconds, whatever is ready is returned, possibly nothing.
+        The first holds reset observations. `wait_all` waits for everything in flight, and gives
+        rows in env order. After `timeout` seconds, whatever is ready is returned, possibly nothing.
 
         Raises:
             EnvError, WorkerDied: An env or worker has failed, and is not restarted.
@@ -217,12 +225,19 @@ class Pool(EnvAccess, Generic[BatchT]):
             return self.core.gather(True, seconds("timeout", timeout))
 
     def waiting(self) -> BatchT:
-        """A batch of all envs that wait for an action, in env order. `send` then answers it."""
+        """A batch of all envs that wait for an action, in env order. `send` then answers it.
+
+        Use it to go on after an exception between `recv` and `send`.
+        """
         with self.core.exclusive():
             return self.core.by_role(dict(zip(self.core.roles, self.core.waiting(), strict=True)))
 
     def reset(self, env_ids: EnvIds = None, *, seed: Seed = None, options: Any = None) -> None:
-        """Start new episodes, which arrive in a later batch. A list gives each env its own."""
+        """Start new episodes, which arrive in a later batch.
+
+        A list of seeds or options gives each env its own. A step in flight still delivers its
+        outcome.
+        """
         with self.core.exclusive():
             ids = self.core.ids(env_ids)
             envs = self._scheduler.lookup(ids)
@@ -233,6 +248,8 @@ class Pool(EnvAccess, Generic[BatchT]):
 
     def set_state(self, env_id: int, state: Any) -> None:
         """Start an episode by the `set_state` of the env's outermost wrapper.
+
+        That method must return what `reset` does.
 
         Raises:
             EnvError: The env has no such method. The pool stays usable.
@@ -253,7 +270,9 @@ class Pool(EnvAccess, Generic[BatchT]):
     ) -> list[int]:
         """Start `n` more workers, by default with the pool's last factory. Returns the new ids.
 
-        If an env cannot be built, it raises as `Pool` does, and the pool stays as it was.
+        Steps may be in flight, and ids are never reused. With `env`, the workers have the script's
+        state as it is now. If an env cannot be built, it raises as `Pool` does, and the pool stays
+        as it was.
         """
         with self.core.exclusive():
             size = count("envs_per_worker", envs_per_worker, 1, MAX_ENVS)
@@ -269,7 +288,7 @@ class Pool(EnvAccess, Generic[BatchT]):
     def remove_workers(self, n: int | None = None, *, env_ids: EnvIds = None) -> list[int]:
         """End the newest `n` workers, or those of these envs. Returns the ids of all their envs.
 
-        Their last outcomes are still delivered.
+        Steps may be in flight: their outcomes are still delivered.
         """
         with self.core.exclusive():
             if (n is None) == (env_ids is None):
@@ -286,6 +305,7 @@ class Pool(EnvAccess, Generic[BatchT]):
         """Close every env and end the workers, in bounded time. Raises the envs' errors.
 
         A step or call in flight is waited for, unless `interrupt` or an exception is under way.
+        Leaving a `with` block calls it, and it may be repeated.
         """
         self._scheduler.check_thread()
         if errors := self._supervisor.close(hastily=interrupt or sys.exc_info()[0] is not None):
@@ -319,14 +339,17 @@ class Pool(EnvAccess, Generic[BatchT]):
 
     @property
     def env_ids(self) -> list[int]:
+        """Those of the envs that the pool has now."""
         return list(self._scheduler.envs)
 
     @property
     def num_envs(self) -> int:
+        """How many envs it has now, counting each one inside a hosted vector env."""
         return len(self._scheduler.envs)
 
     @property
     def num_workers(self) -> int:
+        """How many workers it has now."""
         return len(self._supervisor.shards)
 
     @property
@@ -344,7 +367,15 @@ class Pool(EnvAccess, Generic[BatchT]):
         self._scheduler.sizer.fixed = 0 if value is None else count("min_process_steps", value)
 
     def stats(self) -> dict[str, Any]:
-        """Totals since the pool was built; see docs/pool.md."""
+        """Totals since the pool was built, by these keys.
+
+        - `seconds`: in all. Of those, `waiting_seconds` were inside `recv`, and `caller_seconds`
+          between one batch and the next `recv`.
+        - `batches`, `rows`, `mean_batch_size`, and the `min_process_steps` now in force.
+        - `restarts` and `recycles`: workers replaced for a failure, and for their memory.
+        - `workers`: for each, its `pid`, `env_ids`, `restarts`, `process_steps`, `busy_seconds`,
+          `cpu_seconds` and `memory_bytes`.
+        """
         self._scheduler.check_thread()
         counters = self.core.counters()
         return counters | {

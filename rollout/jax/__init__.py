@@ -1,4 +1,4 @@
-"""A JAX function as a policy; see docs/jax.md. It runs where the policy does."""
+"""A JAX function as a policy; see docs/recipes/jax.md. It runs where the policy does."""
 
 from rollout.jax.policy import Policy
 

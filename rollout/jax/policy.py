@@ -22,11 +22,19 @@ jax.tree_util.register_pytree_node(
 class Policy:
     """Jits `act(params, key, obs)` or `act(params, key, obs, state)`, and returns arrays.
 
+    Batches are padded to the size of the first, or to a half, a quarter or a sixteenth of it. One
+    that is larger than all before adds a size at least twice as large. Padding repeats the last
+    row, and its results are dropped. A `Ragged` gets empty rows, and its `values` are padded to a
+    power of two of items per row. Text and objects are None.
+
+    bfloat16 results are stored as float32. A pickled policy keeps its `params`, and its place in
+    the sequence of keys.
+
     Args:
         act: It gets a padded batch, and returns actions or an `Act`. `state` is None until it
             has returned one.
         params: Any pytree of arrays. After an update, give the new ones to `set_weights`.
-        seed: That of the keys.
+        seed: That of the keys. Each actor derives its own.
         info_keys: Keys of each row's info to pass as keywords, or a dict from keys to defaults.
     """
 

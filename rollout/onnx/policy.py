@@ -26,6 +26,9 @@ from rollout.onnx.trees import Path, filled, flatten, nested, path_text
 class Policy:
     """Runs a file from `rollout.torch.export`, or another graph from observations to actions.
 
+    In another graph, one input is the observation, and several are the keys of a dict. The first
+    output is the action, and the others are extras. The first axis must be dynamic.
+
     Args:
         path: It is read once. A pickled policy carries the graph.
         seed: For the noise that it samples with.
@@ -67,7 +70,7 @@ class Policy:
         self._open(self._model)
 
     def check_spaces(self, observation_space: Any, action_space: Any = None) -> None:
-        """Raise `Misfit` unless the file fits an env with these spaces."""
+        """Raise `Misfit` unless the file fits an env with these spaces. A collector calls it."""
         inputs, outputs = self._signature.inputs.items(), self._signature.outputs.items()
         check_observations({path: self._inputs[name] for name, path in inputs}, observation_space)
         if action_space is not None:

@@ -52,7 +52,9 @@ def test_an_example_trains_and_resumes(name, tmp_path):
     assert [event.step for event in losses[1:]] == [first["steps"], second["steps"]]
     assert np.isfinite([event.value for event in losses]).all()
     if name == "dqn":
-        assert len(rollout.Replay.load(settings.folder / "replay.npz")) == second["steps"]
+        replay = rollout.Replay(settings.capacity)
+        replay.load_state_dict(second["replay"])
+        assert len(replay) == second["steps"]
     if name == "impala":
         assert [event.value for event in log.Scalars("train/lag")] == [0, 1, 0]
         assert log.Scalars("train/log_ratio_size")[-1].value < 1e-5  # the actors have resumed too
