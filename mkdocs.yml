@@ -47,7 +47,7 @@ plugins:
             filters:
               - "!^_"
               - "^__(call|getitem|iter)__$"
-              - "!^(of|join|with_unplayed|within|check_set_state|as_match)$"  # for internal use
+              - "!^(of|join|with_unplayed|within|check_set_state)$"  # for internal use
             group_by_category: false
             inherited_members: true
             members_order: source
