@@ -35,6 +35,16 @@ cdef inline cnp.ndarray new_rows_like(cnp.ndarray plain, Py_ssize_t rows):
     return new_array(cnp.PyArray_NDIM(plain), shape, cnp.PyArray_TYPE(plain))
 
 
+cdef inline cnp.ndarray converted(values, int type_number):
+    """As a contiguous array of that type: itself, if it is one."""
+    if has_plain_rows(values) and cnp.PyArray_TYPE(<cnp.ndarray>values) == type_number:
+        if cnp.PyArray_ISALIGNED(<cnp.ndarray>values):
+            return <cnp.ndarray>values
+    return cnp.PyArray_FROMANY(
+        values, type_number, 0, 0, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST
+    )
+
+
 cdef inline cnp.ndarray copy_of(cnp.ndarray array):
     if not has_plain_rows(array):
         return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)

@@ -4,6 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from rollout._codec.values cimport new_array
+from rollout._data.arrays cimport converted
 
 cnp.import_array()
 
@@ -55,9 +56,7 @@ def match_episodes(data, episodes):
 
 
 cdef cnp.ndarray column(values, Py_ssize_t rows, int type_number):
-    cdef cnp.ndarray array = cnp.PyArray_FROMANY(
-        values, type_number, 0, 0, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST
-    )
+    cdef cnp.ndarray array = converted(values, type_number)
     if cnp.PyArray_SIZE(array) != rows:
         raise ValueError(f"expected a column of {rows} values, found {cnp.PyArray_SIZE(array)}")
     return array

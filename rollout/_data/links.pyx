@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcmp, memcpy
 
-from rollout._data.arrays cimport have_like_rows, new_rows_like
+from rollout._data.arrays cimport converted, have_like_rows, new_rows_like
 
 import numpy as np
 
@@ -63,8 +63,8 @@ def pick_successors(own, tails, place, tail, rows):
     """
     if not have_like_rows(own, tails):
         return None
-    cdef cnp.ndarray places = vector(place, cnp.NPY_INT32), ends = vector(tail, cnp.NPY_INT32)
-    cdef cnp.ndarray numbers = vector(rows, cnp.NPY_INT64), source
+    cdef cnp.ndarray places = converted(place, cnp.NPY_INT32), ends = converted(tail, cnp.NPY_INT32)
+    cdef cnp.ndarray numbers = converted(rows, cnp.NPY_INT64), source
     cdef Py_ssize_t index, row, at, count = len(numbers), known = min(len(places), len(ends))
     cdef cnp.ndarray picked = new_rows_like(own, count)
     cdef size_t width = cnp.PyArray_NBYTES(picked) // max(count, 1)
@@ -77,10 +77,6 @@ def pick_successors(own, tails, place, tail, rows):
         row = within(at, cnp.PyArray_DIM(source, 0))
         memcpy(out + index * width, cnp.PyArray_BYTES(source) + row * width, width)
     return picked
-
-
-cdef inline cnp.ndarray vector(values, int type_number):
-    return cnp.PyArray_FROMANY(values, type_number, 1, 1, cnp.NPY_ARRAY_CARRAY_RO)
 
 
 cdef inline Py_ssize_t within(Py_ssize_t row, Py_ssize_t rows) except -1:

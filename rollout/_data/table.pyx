@@ -2,16 +2,17 @@
 
 cimport cython
 
-from functools import partial
-
 
 @cython.final
 cdef class lazy:
-    """An attribute that is built on first use, and then kept in the instance."""
+    """An attribute that is built on first use, and then kept in the instance.
+
+    Without `build`, it is the column of its name from the instance's `_rows`.
+    """
 
     cdef object build, name
 
-    def __init__(self, build):
+    def __init__(self, build=None):
         self.build = build
 
     def __set_name__(self, owner, name):
@@ -20,7 +21,7 @@ cdef class lazy:
     def __get__(self, instance, owner):
         if instance is None:
             return self
-        value = self.build(instance)
+        value = instance._rows.column(self.name) if self.build is None else self.build(instance)
         setattr(instance, self.name, value)
         return value
 
@@ -29,13 +30,9 @@ def lazy_columns(owner, *names):
     """An instance that was not given one of these attributes gets it from its `_rows`."""
     cdef lazy column
     for name in names:
-        column = lazy(partial(_column_of, name))
+        column = lazy()
         column.name = name
         setattr(owner, name, column)
-
-
-def _column_of(name, table):
-    return table._rows.column(name)
 
 
 cdef class OverRows:
