@@ -1,25 +1,46 @@
-"""Builds the Cython modules. ROLLOUT_CHECKED=1 adds bounds checks, AddressSanitizer and UBSan."""
+"""Builds the Cython modules.
+
+ROLLOUT_CHECKED=1 adds bounds checks, AddressSanitizer and UBSan.
+ROLLOUT_PORTABLE=1 selects on Linux the back end that other systems get.
+"""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+if sys.platform == "win32":
+    sys.exit("rollout runs on Linux and macOS. On Windows, use WSL2: `wsl --install`.")
+
+PORTABLE = os.environ.get("ROLLOUT_PORTABLE") == "1" or sys.platform != "linux"
 CHECKED = os.environ.get("ROLLOUT_CHECKED") == "1"
 NUMPY_API = "NPY_1_22_API_VERSION"  # the first with allocators of one's own
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
 FLAGS = SANITIZE if CHECKED else ["-O2", "-ftree-vectorize", "-g0"]
 FLAGS += os.environ.get("CFLAGS", "").split()  # last, so that they win
 
+# Every module depends on this file, so that a change of back end rebuilds them all.
+BACK_END = Path("build/portable.stamp" if PORTABLE else "build/linux.stamp")
+if not BACK_END.exists():
+    BACK_END.parent.mkdir(exist_ok=True)
+    for other in BACK_END.parent.glob("*.stamp"):
+        other.unlink()
+    BACK_END.touch()
+
 extensions = [
     Extension(
         ".".join(source.with_suffix("").parts),
         [str(source)],
-        depends=["rollout/_os/calls.h"],
+        depends=[str(path) for path in (BACK_END, *Path("rollout/_os").glob("*.h"))],
         include_dirs=["rollout", numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", NUMPY_API), ("NPY_TARGET_VERSION", NUMPY_API)],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", NUMPY_API),
+            ("NPY_TARGET_VERSION", NUMPY_API),
+            ("PORTABLE", str(int(PORTABLE))),
+        ],
         extra_compile_args=FLAGS,
         extra_link_args=FLAGS,
     )

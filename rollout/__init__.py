@@ -1,5 +1,6 @@
 """Fast, safe collection of reinforcement-learning experience over shared memory."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ from rollout.errors import (
     UsageError,
     WorkerDied,
 )
+
+if sys.platform == "win32":
+    raise ImportError("rollout runs on Linux and macOS. On Windows, use WSL2: `wsl --install`.")
 
 if TYPE_CHECKING:
     from rollout._codec.codecs import register_codec

@@ -78,9 +78,11 @@ cdef class Channel:
     cdef Control* control
     cdef Mapping mapping
     cdef readonly int segment, overflow
+    cdef int bell
     cdef readonly Ring commands, results, replies
     cdef int64_t rest_until
 
+    cdef void close_descriptors(self) noexcept
     cpdef wake(self)
     cpdef bint wait(self, int64_t spin_ns, int64_t sleep_ns) except -1
 
@@ -90,8 +92,10 @@ cdef class Doorbell:
     cdef DoorbellState* shared
     cdef Mapping mapping
     cdef readonly int segment, bell
+    cdef int listener
     cdef uint64_t marked
 
+    cdef void close_descriptors(self) noexcept
     cpdef announce(self)
     cpdef mark(self)
     cpdef bint arm(self, uint64_t missing) noexcept

@@ -1,15 +1,18 @@
 """Rings, semaphore and doorbell in shared memory. Knows bytes, not envs."""
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memmove
 
 from rollout._codec.buffer cimport Cursor, Writer, corrupt, put
 from rollout._os.calls cimport (
+    PORTABLE,
+    await_bell,
     discard_pages,
     full_fence,
     increment,
+    listen_to,
     load_acquire,
     now_ns,
     poll_again,
@@ -24,8 +27,8 @@ from rollout._os.mappings cimport closed, map_shared, unmap
 
 from rollout.errors import Misfit
 from rollout._os import fstat
+from rollout._os.backend import files
 from rollout._os.segments import create_segment, reserve
-from rollout._os.system import bell, memory_file
 
 
 # Precedes each record and says where it is: next in line, at the start, or in a larger region.
@@ -193,13 +196,14 @@ cdef class Channel:
     """All that one worker shares with the parent. Give the descriptors to attach to it.
 
     The semaphore is one futex word. glibc aborts the process that posts to a damaged sem_t, and
-    a worker must not be able to end the trainer.
+    a worker must not be able to end the trainer. The portable back end adds a bell to the word.
     """
 
-    def __cinit__(self, int segment=-1, int overflow=-1):
-        self.segment = self.overflow = -1  # in case one of them cannot be opened
+    def __cinit__(self, int segment=-1, int overflow=-1, int bell=-1):
+        self.segment = self.overflow = self.bell = -1  # in case one of them cannot be opened
         self.segment = segment if segment >= 0 else create_segment(SEGMENT_BYTES)
-        self.overflow = overflow if overflow >= 0 else memory_file()
+        self.overflow = overflow if overflow >= 0 else files.memory_file()
+        self.bell = files.bell() if PORTABLE and segment < 0 else bell
         self.mapping = Mapping(self.segment, 0, SEGMENT_BYTES)
         self.control = <Control*>self.mapping.data
         self.commands = Ring(self.mapping, self.overflow, 0)
@@ -207,21 +211,29 @@ cdef class Channel:
         self.replies = Ring(self.mapping, self.overflow, 2)
 
     def __dealloc__(self):
+        self.close_descriptors()
+
+    cdef void close_descriptors(self) noexcept:
         self.segment, self.overflow = closed(self.segment), closed(self.overflow)
+        self.bell = closed(self.bell)
+
+    @property
+    def descriptors(self):
+        return [fd for fd in (self.segment, self.overflow, self.bell) if fd >= 0]
 
     def close_segment(self):
         """Save a descriptor, once the worker has its own. The mapping stays."""
         self.segment = closed(self.segment)
 
     def close(self):
-        self.segment, self.overflow = closed(self.segment), closed(self.overflow)
+        self.close_descriptors()
         self.commands.overflow = self.results.overflow = self.replies.overflow = -1
 
     cpdef wake(self):
         """Post the semaphore, after publishing a command."""
         full_fence()
         if load_acquire(&self.control.asleep.value) and swap(&self.control.asleep.value, 0):
-            wake_on(&self.control.asleep.value)
+            wake_on(&self.control.asleep.value, self.bell)
 
     cpdef bint wait(self, int64_t spin_ns, int64_t sleep_ns) except -1:
         """Poll for a command, then sleep. False if none has come."""
@@ -236,7 +248,7 @@ cdef class Channel:
                 store_release(&self.control.asleep.value, 1)
                 full_fence()  # pairs with wake(): one of us sees the other's store
                 if not self.commands.available():
-                    sleep_on(&self.control.asleep.value, sleep_ns)
+                    sleep_on(&self.control.asleep.value, self.bell, sleep_ns)
                 store_release(&self.control.asleep.value, 0)
         PyErr_CheckSignals()
         return self.commands.available() != 0
@@ -269,17 +281,25 @@ cdef class Doorbell:
     """Shared by all workers. Only the one that completes the parent's count makes a system call."""
 
     def __cinit__(self, int segment=-1, int descriptor=-1):
-        self.segment = self.bell = -1  # in case one of them cannot be opened
+        self.segment = self.bell = self.listener = -1  # in case one of them cannot be opened
         self.segment = segment if segment >= 0 else create_segment(sizeof(DoorbellState))
-        self.bell = descriptor if descriptor >= 0 else bell()
+        self.bell = descriptor if descriptor >= 0 else files.bell()
+        if descriptor < 0:
+            self.listener = listen_to(self.bell)
+            if self.listener < 0:
+                PyErr_SetFromErrno(OSError)
         self.mapping = Mapping(self.segment, 0, sizeof(DoorbellState))
         self.shared = <DoorbellState*>self.mapping.data
 
     def __dealloc__(self):
-        self.segment, self.bell = closed(self.segment), closed(self.bell)
+        self.close_descriptors()
 
     def close(self):
+        self.close_descriptors()
+
+    cdef void close_descriptors(self) noexcept:
         self.segment, self.bell = closed(self.segment), closed(self.bell)
+        self.listener = closed(self.listener)
 
     def ring(self):
         ring_bell(self.bell)
@@ -304,6 +324,14 @@ cdef class Doorbell:
             return True
         store_release(&self.shared.wanted.value, 0)
         return False
+
+    def sleep(self, double seconds):
+        """In the parent, until the bell rings or a signal comes. Returns whether it has rung."""
+        cdef bint rung
+        with nogil:
+            rung = await_bell(self.listener, <int64_t>(seconds * 1e9))
+        PyErr_CheckSignals()
+        return rung
 
     def claim_launch(self, double spacing):
         """Seconds until this caller's turn, where turns are `spacing` seconds apart."""

@@ -4,6 +4,7 @@ import re
 import shlex
 import signal
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -11,6 +12,7 @@ import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rollout._os.backend import PORTABLE
 from tests.support.helpers import is_helper
 from tests.support.namespaces import with_own_dev_shm
 
@@ -35,6 +37,7 @@ collect_ignore = [] if np.__version__.startswith("1.") else ["numpy1"]
 OUR_DESCRIPTORS = (
     "/memfd:rollout",
     "/dev/shm/",
+    os.path.join(tempfile.gettempdir(), "rollout-"),
     "anon_inode:[event",
 )
 
@@ -46,7 +49,15 @@ def pytest_xdist_setupnodes(specs):
         spec.python = shlex.join(with_own_dev_shm([sys.executable]))
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "linux: needs the Linux back end")
+    config.addinivalue_line("markers", "portable: needs the portable back end")
+
+
 def pytest_collection_modifyitems(items):
+    other = "linux" if PORTABLE else "portable"
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
+
     def place(item):
         if "polars" in item.fixturenames:  # once its threads run, "auto" spawns every worker
             return 2

@@ -63,6 +63,7 @@ def test_a_ring_that_is_read_wraps_instead_of_growing(size, backlog):
         assert os.fstat(writer.overflow).st_size == 0
 
 
+@pytest.mark.linux
 def test_outgrown_regions_are_given_back():
     with both_ends() as (writer, reader):
         for order in range(16, 23):
@@ -78,11 +79,11 @@ def test_only_the_step_that_completes_the_count_rings(missing):
     assert doorbell.arm(missing)
     for _ in range(missing - 1):
         doorbell.announce()
-    with pytest.raises(BlockingIOError):
-        os.read(doorbell.bell, 8)
+    assert not doorbell.sleep(0)
     doorbell.announce()
+    assert doorbell.sleep(5)
     doorbell.announce()
-    assert int.from_bytes(os.read(doorbell.bell, 8), "little") == 1
+    assert not doorbell.sleep(0)
     assert not doorbell.arm(missing)
     doorbell.close()
 

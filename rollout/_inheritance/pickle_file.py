@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollout._codec.pickling import Pickler
-from rollout._os.system import memory_file
+from rollout._os.files import memory_file
 
 _LARGE = 1 << 16
 _ALIGNMENT = 64

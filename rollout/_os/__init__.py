@@ -1,5 +1,6 @@
 """Every system call, /proc read and signal. It knows nothing of envs.
 
+What differs between systems is in `linux` and `portable`, of which `backend` chooses one.
 It runs in every process: the caller, the fork server, the reapers and the workers.
 """
 

@@ -2,6 +2,8 @@ from libc.stdint cimport int64_t, uint64_t
 
 
 cdef extern from "_os/calls.h" nogil:
+    const bint PORTABLE
+    const int MSG_NOSIGNAL
     uint64_t load_acquire(uint64_t* at)
     void store_release(uint64_t* at, uint64_t value)
     uint64_t swap(uint64_t* at, uint64_t value)
@@ -10,18 +12,22 @@ cdef extern from "_os/calls.h" nogil:
     void full_fence()
     int64_t now_ns()
     int64_t thread_cpu_ns()
-    void sleep_on(uint64_t* word, int64_t timeout_ns)
-    void wake_on(uint64_t* word)
-    int open_memory_file()
+    void sleep_on(uint64_t* word, int bell, int64_t timeout_ns)
+    void wake_on(uint64_t* word, int bell)
+    int open_memfd()
     void discard_pages(int fd, int64_t offset, int64_t size)
     size_t block_size(void* block)
     void prefer_huge_pages(void* block)
     void offer_pages(void* block)
+    void* move_mapping(void* old, size_t before, size_t size, void* to)
+    void remove_pages(void* start, size_t size)
     void become_subreaper()
-    void kill_at_parents_end()
+    void kill_at_end_of(int parent)
     void move_thread(int cpu, bint onto)
-    int open_bell()
-    void ring_bell(int fd)
+    int open_eventfd()
+    void ring_bell(int bell)
+    int listen_to(int bell)
+    bint await_bell(int listener, int64_t timeout_ns)
 
 cdef extern from "<sched.h>" nogil:
     int sched_yield()

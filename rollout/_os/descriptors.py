@@ -7,7 +7,7 @@ import resource
 import socket
 import stat
 
-from rollout._os import procfs
+from rollout._os.backend import files
 
 _HEADROOM = 32
 _reopened: list[int] = []
@@ -19,10 +19,11 @@ def let_go(keep: set[int]) -> None:
     Their numbers stay taken, by a descriptor that refuses all use, since objects still name them.
     """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # so a worker has room for its own
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + _HEADROOM, hard), hard))
-    found = procfs.descriptors()
+    with contextlib.suppress(OSError, ValueError):  # macOS has a ceiling below the hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + _HEADROOM, hard), hard))
+    found = files.descriptors()
     _reopened.clear()  # in a worker that has a pool, the numbers may name other files by now
-    useless = os.open(os.devnull, os.O_PATH)
+    useless = files.open_useless()
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(None)  # or looking at a socket would make it non-blocking, for all
     for descriptor, name in found.items():
@@ -43,7 +44,7 @@ def separate_positions() -> None:
         with contextlib.suppress(OSError):  # we may have lost the right to open it
             flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
             position = os.lseek(descriptor, 0, os.SEEK_CUR)
-            again = procfs.open_again(descriptor, flags)
+            again = files.open_again(descriptor, flags)
             os.dup2(again, descriptor, inheritable=False)
             os.close(again)
             os.lseek(descriptor, position, os.SEEK_SET)
@@ -61,4 +62,4 @@ def _is_own_to_a_reader(descriptor: int) -> bool:
     mode = os.fstat(descriptor).st_mode
     read_only = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
     is_file = stat.S_ISREG(mode) or stat.S_ISDIR(mode)
-    return is_file and (read_only or procfs.holds_flock(descriptor))
+    return is_file and (read_only or files.holds_flock(descriptor))

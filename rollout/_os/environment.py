@@ -4,6 +4,7 @@ import os
 
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")
 _DEFAULTS = {f"{pool}_NUM_THREADS": "1" for pool in _THREAD_POOLS} | {
+    "VECLIB_MAXIMUM_THREADS": "1",  # the BLAS of macOS
     "PYTHONHASHSEED": "0",  # or an env that loops over a set of names would not replay
     "PYTHONUNBUFFERED": "1",  # or what an env printed before it crashed would be lost
 }

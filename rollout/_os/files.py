@@ -1,17 +1,20 @@
-"""What `open` and pathlib do not offer: locks, syncing, mapping, polling and redirection."""
+"""What `open` and pathlib do not offer: locks, syncing, mapping and redirection."""
 
 import errno
 import fcntl
 import mmap
 import os
-import select
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
 from typing import Any
 
-_NO_FLOCK = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL
+from rollout._os.backend import files
+
+_NO_FLOCK = errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL
+
+allocate, memory_file, start_writeback = files.allocate, files.memory_file, files.start_writeback
 
 
 def flock(file: FileIO) -> bool:
@@ -45,13 +48,9 @@ def under_lock(function: Callable[..., Any], file: FileIO, byte: int) -> Callabl
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        files.flush_to_disk(descriptor)
     finally:
         os.close(descriptor)
-
-
-def allocate(descriptor: int, offset: int, size: int) -> None:
-    os.posix_fallocate(descriptor, offset, size)
 
 
 def map_and_close(descriptor: int) -> memoryview:
@@ -63,14 +62,6 @@ def map_and_close(descriptor: int) -> memoryview:
 def close_on_exec(*descriptors: int) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
-
-
-def bell_poller(bell: int) -> select.epoll:
-    """Its `poll(seconds, 1)` sleeps until the bell rings."""
-    poller = select.epoll()
-    # Edge-triggered: each ring wakes us once, and the bell never has to be read.
-    poller.register(bell, select.EPOLLIN | select.EPOLLET)
-    return poller
 
 
 @contextmanager

@@ -1,11 +1,10 @@
 """Finds what this process has started that would hang or fail in a fork of it."""
 
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from rollout._os import procfs
+from rollout._os.backend import processes
 
 # By a module, if that has been imported: whether it has been put to use.
 _IN_USE: dict[str, Callable[[Any], object]] = {
@@ -21,14 +20,6 @@ _IN_USE: dict[str, Callable[[Any], object]] = {
     "pybullet": lambda module: module.isConnected(),
     "libsumo": lambda module: module.isLoaded(),
 }
-_DEVICES = re.compile(r"/dev/(nvidia|kfd|dri/|dxg|accel)")
-# OpenGL and Vulkan load a driver only for a context. The others are runtimes with threads.
-_LIBRARIES = re.compile(
-    r"/(\w+_dri\.so|libgallium|libGLX_|libEGL_|libOSMesa|libvulkan_|libjvm|libjulia|libcoreclr)"
-)
-_THREADS = re.compile(
-    r"grpc|event_engine|default-exec|polars-\d|async-exec|rayon|tokio|tf_|llvmpipe"
-)
 
 
 def hazard() -> str | None:
@@ -39,9 +30,4 @@ def hazard() -> str | None:
                 return name
         except AttributeError:  # not yet, or not in this version
             continue
-    found = (
-        *map(_DEVICES.match, procfs.descriptors().values()),
-        *map(_THREADS.match, procfs.thread_names()),
-        _LIBRARIES.search(procfs.mapped_files()),
-    )
-    return next((match[0] for match in found if match), None)
+    return processes.fork_hazard()

@@ -1,26 +1,34 @@
 """Hands bytes to another process in shared memory, and tells it so over a socket."""
 
+import errno
+import math
 import os
 import select
 import socket
+import struct
 import threading
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import product
 
-from rollout._os.system import memory_file
+from rollout._os.backend import PORTABLE, files
+from rollout._os.segments import create_segment
+from rollout._os.system import NO_SIGPIPE
 
 MOST_BYTES = 1 << 15  # of a message
-_MOST_FILES, _MOST_BUFFERS = 250, 1024  # that Linux takes at a time
-_MORE, _LAST = b"+", b"."
+_MOST_FILES = 250  # that the system takes at a time
+_BUFFER_BYTES = 1 << 18  # macOS gives a socket 8 KB unless asked
+_HEADER = struct.Struct("II")  # of a message: its bytes, and its number of files
+_FULL = errno.EAGAIN, errno.ENOBUFS, errno.EMSGSIZE  # macOS says the last when files do not fit
+_NO_ROOM = errno.EMFILE, errno.EMSGSIZE  # for files that arrive; Linux sets a flag instead
 
 
 class SharedBytes:
     """A file in memory that is written once, before anyone else has it.
 
-    It has no name and is not in /dev/shm. It lasts while a process or a message holds it.
+    It has no name, and on Linux is not in /dev/shm. It lasts while a process or a message holds it.
     """
 
     def __init__(self, descriptor: int) -> None:
@@ -28,24 +36,13 @@ class SharedBytes:
 
     @classmethod
     def of(cls, buffers: list[memoryview]) -> "SharedBytes":
-        shared = cls(memory_file())
-        shared._transfer(os.pwritev, buffers, 0)
+        # The portable memory file would take every rollout to the disk.
+        shared = cls(create_segment(sum(map(len, buffers))) if PORTABLE else files.memory_file())
+        files.write_shared(shared.descriptor, buffers, 0)
         return shared
 
     def read_into(self, buffers: list[memoryview], offset: int) -> None:
-        self._transfer(os.preadv, buffers, offset)
-
-    def _transfer(self, call: Callable[..., int], buffers: list[memoryview], offset: int) -> None:
-        """One call takes only so many buffers, and 2 GB."""
-        left = deque(filter(None, buffers))
-        while left:
-            if not (size := call(self.descriptor, list(islice(left, _MOST_BUFFERS)), offset)):
-                raise EOFError("the shared memory is shorter than its message says")
-            offset += size
-            while left and len(left[0]) <= size:
-                size -= len(left.popleft())
-            if size:
-                left[0] = left[0][size:]
+        files.read_shared(self.descriptor, buffers, offset)
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1
@@ -67,47 +64,45 @@ class Mailbox:
         self._socket.setblocking(False)
         self._socket.set_inheritable(False)
         self._unsent: deque[tuple[bytes, Sequence[SharedBytes]]] = deque()
-        self._files: list[SharedBytes] = []  # of the message that is arriving
+        self._bytes = bytearray()  # of the messages that are arriving
+        self._files: list[SharedBytes] = []  # likewise
         self._lock = threading.RLock()
 
     @classmethod
     def pair(cls) -> tuple["Mailbox", "Mailbox"]:
-        one, other = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        one, other = socket.socketpair()
+        for end, buffer in product((one, other), (socket.SO_SNDBUF, socket.SO_RCVBUF)):
+            end.setsockopt(socket.SOL_SOCKET, buffer, _BUFFER_BYTES)
         return cls(one.detach()), cls(other.detach())
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
     def send(self, message: bytes, files: Sequence[SharedBytes]) -> None:
+        """Files need a byte to travel with, so each lot of them gets one, after the message."""
+        starts = range(0, len(files), _MOST_FILES)
+        lots = [(b"+", files[start : start + _MOST_FILES]) for start in starts] or [(b"", files)]
+        lots[0] = _HEADER.pack(len(message), len(files)) + message + lots[0][0], lots[0][1]
         with self._lock:
-            while len(files) > _MOST_FILES:
-                self._unsent.append((_MORE, files[:_MOST_FILES]))
-                files = files[_MOST_FILES:]
-            self._unsent.append((_LAST + message, files))
+            self._unsent += lots
             self._flush()
 
     def receive(self) -> tuple[bytes, list[SharedBytes]] | None:
-        """The next message, if one has come."""
-        while not self.ended:
+        """The next message, if one has come. Call it until none has, before a `wait`."""
+        while (message := self._take()) is None and not self.ended:
             try:
-                data, descriptors, flags, _ = socket.recv_fds(
-                    self._socket, MOST_BYTES + 1, _MOST_FILES
-                )
+                self._read()
             except BlockingIOError:
                 break
-            except ConnectionResetError:  # it has left ours unread, and its own come next
+            except ConnectionResetError:  # it has left ours unread
                 continue
-            self._files += map(SharedBytes, descriptors)
-            for descriptor in descriptors:
-                os.set_inheritable(descriptor, False)  # recv_fds ignores its flags
-            if flags & socket.MSG_CTRUNC:
+            except OSError as error:
+                if error.errno not in _NO_ROOM:
+                    raise
                 self.close()
-                raise OSError("a message was lost, since this process has too many open files")
-            self.ended = not data
-            if data.startswith(_LAST):
-                files, self._files = self._files, []
-                return data[1:], files
-        return None
+                lost = "a message was lost, since this process has too many open files"
+                raise OSError(lost) from None
+        return message
 
     def stop_receiving(self) -> None:
         """End `receive`, and wake a thread that waits for it."""
@@ -119,7 +114,27 @@ class Mailbox:
             self.ended = True
             self._socket.close()
             self._unsent.clear()
-            self._files = []
+            self._bytes, self._files = bytearray(), []
+
+    def _read(self) -> None:
+        data, descriptors, flags, _ = socket.recv_fds(self._socket, 2 * MOST_BYTES, _MOST_FILES)
+        self._files += map(SharedBytes, descriptors)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)  # recv_fds ignores its flags
+        if flags & socket.MSG_CTRUNC:
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        self._bytes += data
+        self.ended = not data
+
+    def _take(self) -> tuple[bytes, list[SharedBytes]] | None:
+        if len(self._bytes) < _HEADER.size:
+            return None
+        size, count = _HEADER.unpack_from(self._bytes)
+        if len(self._bytes) < (end := _HEADER.size + size + math.ceil(count / _MOST_FILES)):
+            return None
+        message = bytes(self._bytes[_HEADER.size : _HEADER.size + size]), self._files[:count]
+        del self._bytes[:end], self._files[:count]
+        return message
 
     def _flush(self) -> None:
         with self._lock:
@@ -128,12 +143,17 @@ class Mailbox:
                 descriptors = array("i", [file.descriptor for file in files])
                 rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors)] if files else []
                 try:
-                    self._socket.sendmsg([data], rights, socket.MSG_NOSIGNAL)
-                except BlockingIOError:
-                    return
+                    sent = self._socket.sendmsg([data], rights, NO_SIGPIPE)
                 except ConnectionError:  # `receive` will tell
-                    pass
-                self._unsent.popleft()
+                    sent = len(data)
+                except OSError as error:
+                    if error.errno not in _FULL:
+                        raise
+                    return
+                if sent < len(data):
+                    self._unsent[0] = data[sent:], ()  # the files went with the first byte
+                else:
+                    self._unsent.popleft()
 
 
 def wait(mailboxes: Iterable[Mailbox], seconds: float) -> None:

@@ -3,6 +3,9 @@
 Inside `copy_on_write()`, NumPy puts large arrays in a memfd that is mapped twice: shared, for the
 array itself, and private, for `lend`. The descriptor is closed at once. NumPy calls the allocator
 (NEP 49) with the GIL held.
+
+The portable back end maps and lends nothing, since a private mapping need not show what is written
+to its file later.
 """
 
 cimport cython
@@ -13,7 +16,6 @@ from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memcpy, memmove, strcpy
 from posix.mman cimport (
     MADV_DONTNEED,
-    MADV_REMOVE,
     MAP_ANONYMOUS,
     MAP_FAILED,
     MAP_FIXED,
@@ -29,13 +31,9 @@ from posix.mman cimport (
 from posix.types cimport off_t
 from posix.unistd cimport close, ftruncate
 
-from rollout._os.calls cimport open_memory_file
+from rollout._os.calls cimport PORTABLE, move_mapping, open_memfd, remove_pages
 
 cnp.import_array()
-
-cdef extern from "<sys/mman.h>":
-    enum: MREMAP_FIXED, MREMAP_MAYMOVE
-    void* mremap(void*, size_t, size_t, int, ...)
 
 cdef extern from "<unistd.h>":
     int getpagesize()
@@ -86,14 +84,14 @@ cdef class copy_on_write:
     cdef object usual
 
     def __enter__(self):
-        self.usual = PyDataMem_SetHandler(capsule)
+        self.usual = PyDataMem_GetHandler() if PORTABLE else PyDataMem_SetHandler(capsule)
 
     def __exit__(self, *error):
         PyDataMem_SetHandler(self.usual)
 
 
 def worth_mapping(size_t size):
-    return size >= LEAST_BYTES
+    return size >= LEAST_BYTES and not PORTABLE
 
 
 def lend(cnp.ndarray array not None):
@@ -181,7 +179,7 @@ cdef char* resize_mapping(char* old, size_t before, size_t size) noexcept:
         munmap(old + size, before - size)
         return old
     cdef char* at = reserve(size)
-    if at and mremap(old, before, size, MREMAP_MAYMOVE | MREMAP_FIXED, at) == MAP_FAILED:
+    if at and move_mapping(old, before, size, at) == MAP_FAILED:
         munmap(at, size)
         return NULL
     return at
@@ -201,7 +199,7 @@ cdef Block* map_block(size_t size) noexcept:
     global mapped
     if mapped >= <size_t>(MOST_MAPPED if size >= LARGE_BYTES else MOST_MAPPED // 2):
         return NULL
-    cdef int file = open_memory_file()
+    cdef int file = open_memfd()
     if file < 0:
         return NULL
     cdef char* shared = NULL
@@ -223,7 +221,7 @@ cdef Block* remap(Block* block, size_t size) noexcept:
     """NULL if that fails, and the block is then as it was."""
     cdef size_t before = block.size
     if size < before:
-        madvise(<char*>block + size, before - size, MADV_REMOVE)
+        remove_pages(<char*>block + size, before - size)
     cdef char* private = resize_mapping(block.private, before, size)
     if private == NULL:
         return NULL

@@ -7,11 +7,12 @@ import signal
 import socket
 import time
 
-from rollout._os import procfs
-from rollout._os.fork_server import PATIENCE_SECONDS, ForkServer
+from rollout._os.backend import files, processes
+from rollout._os.fork_server import PATIENCE_SECONDS, SILENT, ForkServer
 from rollout._os.reaper import ENDED, STARTED
 from rollout._os.signals import STACK_SIGNAL
-from rollout._os.system import memory_file
+from rollout._os.system import NO_SIGPIPE
+from rollout._os.usage import Usage
 
 _REAP_SECONDS = 5.0  # a process that is stuck in a driver cannot be killed
 
@@ -24,14 +25,14 @@ class Process:
         self._ending: tuple[int, float] | None = None
         self._notes_read = 0
         with contextlib.ExitStack() as undo:
-            self._notes = memory_file()
+            self._notes = files.memory_file()
             undo.callback(os.close, self._notes)
-            self._reaper, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            undo.enter_context(self._reaper)
+            self._reaper, theirs = socket.socketpair()
+            undo.enter_context(self._reaper).setblocking(False)
             with theirs:
                 server.request([theirs.fileno(), *shared, self._notes])
-            if not (started := self._receive(PATIENCE_SECONDS)):
-                raise ConnectionError("the process that forks them does not answer")
+            if not (started := self._receive(STARTED.size, PATIENCE_SECONDS)):
+                raise ConnectionError(SILENT)
             (self.pid,) = STARTED.unpack(started)
             if self.pid < 0:
                 raise OSError(-self.pid, os.strerror(-self.pid))
@@ -41,16 +42,16 @@ class Process:
     def ended(self) -> bool:
         return self._wait(0)
 
-    def usage(self) -> procfs.Usage:
+    def usage(self) -> Usage:
         """Memory that a forked worker shares with the caller is not its own."""
         if self._ending is not None:
-            return procfs.Usage(self._ending[1], 0)
-        cpu_seconds, resident = procfs.usage_of(self.pid)
-        return procfs.Usage(cpu_seconds, max(resident - self._inherited_bytes, 1))
+            return Usage(self._ending[1], 0)
+        cpu_seconds, resident = processes.usage_of(self.pid)
+        return Usage(cpu_seconds, max(resident - self._inherited_bytes, 1))
 
     def send_signal(self, number: int) -> None:
         with contextlib.suppress(OSError):  # it has ended
-            self._reaper.send(bytes([number]), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            self._reaper.send(bytes([number]), NO_SIGPIPE)
 
     def stack(self) -> str:
         """Where the worker is now. It answers from C, so also when it is stuck there."""
@@ -73,22 +74,22 @@ class Process:
         return self._ending[0], notes
 
     def _wait(self, seconds: float) -> bool:
-        if self._ending is None and (ended := self._receive(seconds)) is not None:
+        if self._ending is None and (ended := self._receive(ENDED.size, seconds)) is not None:
             if ended:
                 self._ending = ENDED.unpack(ended)
             else:  # the reaper was killed, and the worker with it
                 self._kill_group()
         return self._ending is not None
 
-    def _receive(self, seconds: float) -> bytes | None:
+    def _receive(self, size: int, seconds: float) -> bytes | None:
         events = select.poll()
         events.register(self._reaper, select.POLLIN)
         if not events.poll(1000 * seconds):
             return None
         try:
-            return self._reaper.recv(ENDED.size)
+            return self._reaper.recv(size)
         except ConnectionResetError:  # it has left a signal unread, and its message comes next
-            return self._reaper.recv(ENDED.size)
+            return self._reaper.recv(size)
 
     def _kill_group(self) -> None:
         with contextlib.suppress(OSError):

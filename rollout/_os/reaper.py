@@ -1,6 +1,5 @@
 """A worker's parent. It passes signals on, and ends all that the worker leaves behind.
 
-It is a subreaper, so a simulator that calls `setsid` or makes itself a daemon stays its descendant.
 `Process` is the caller's end of its socket.
 """
 
@@ -13,18 +12,20 @@ import struct
 import time
 from collections.abc import Callable
 
-from rollout._os import procfs
+from rollout._os.backend import descendants
 from rollout._os.signals import LEAVE_SIGNAL, do_nothing
-from rollout._os.system import adopt_orphans, die_with_parent
 
 STARTED = struct.Struct("q")  # the worker's id, or minus the errno of its fork
 ENDED = struct.Struct("qd")  # its exit code and CPU seconds
 ORPHAN_SECONDS = 3.0  # that a worker has to close its envs once the caller is gone
 
 
-def run(caller: socket.socket, work: Callable[[], None], descriptors: list[int]) -> None:
-    """Fork a worker that owns `descriptors`, and outlive it. Returns only in the worker."""
-    adopt_orphans()
+def run(caller: socket.socket, work: Callable[[int], None], descriptors: list[int]) -> None:
+    """Fork a worker that owns `descriptors`, and outlive it. Returns only in the worker.
+
+    `work` gets the reaper's id.
+    """
+    reaper, family = os.getpid(), descendants.Descendants()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         worker = os.fork()
@@ -34,22 +35,22 @@ def run(caller: socket.socket, work: Callable[[], None], descriptors: list[int])
     if not worker:
         caller.close()
         os.setpgid(0, 0)
-        die_with_parent()
-        return work()
+        return work(reaper)
     try:
         for descriptor in descriptors:
             os.close(descriptor)
         with contextlib.suppress(OSError):
             caller.send(STARTED.pack(worker))
-        ending = _wait_for(worker, caller)
-        _end_descendants()
+        ending = _wait_for(worker, caller, family)
+        family.end()
         caller.send(ending)
     finally:
         os._exit(0)
 
 
-def _wait_for(worker: int, caller: socket.socket) -> bytes:
-    signalled, wakeup = os.pipe2(os.O_NONBLOCK)
+def _wait_for(worker: int, caller: socket.socket, family: descendants.Descendants) -> bytes:
+    signalled, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)
     for number in (signal.SIGCHLD, LEAVE_SIGNAL):
         signal.signal(number, do_nothing)
@@ -57,9 +58,12 @@ def _wait_for(worker: int, caller: socket.socket) -> bytes:
     events = select.poll()
     events.register(signalled, select.POLLIN)
     events.register(caller, select.POLLIN)
-    deadline = None
+    deadline, pause = None, family.note()
     while (ending := _reap_ended(worker)) is None:
-        ready = dict(events.poll(deadline and max(10, 1000 * (deadline - time.monotonic()))))
+        if deadline:
+            pause = max(0.01, deadline - time.monotonic())
+        ready = dict(events.poll(pause and 1000 * pause))
+        pause = family.note()  # before a signal ends the worker, which cuts their link to it
         orphaned = signalled in ready and LEAVE_SIGNAL in os.read(signalled, 4096)
         if caller.fileno() in ready:
             try:
@@ -77,30 +81,11 @@ def _wait_for(worker: int, caller: socket.socket) -> bytes:
 
 def _reap_ended(worker: int) -> bytes | None:
     """Reap the children that have ended. If the worker is one, tell how it did."""
-    while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-        if child.si_pid == worker:
-            with contextlib.suppress(OSError):  # first, or the group's id could be another's
+    while True:
+        child, status, usage = os.wait4(-1, os.WNOHANG)
+        if not child:
+            return None
+        if child == worker:
+            with contextlib.suppress(OSError):  # its id stays taken while the group has members
                 os.killpg(worker, signal.SIGKILL)
-        _, status, usage = os.wait4(child.si_pid, 0)
-        if child.si_pid == worker:
             return ENDED.pack(os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime)
-    return None
-
-
-def _end_descendants() -> None:
-    """A generation at a time: the children of those that are killed become ours."""
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.waitpid(-1, os.WNOHANG)  # raises in the usual case, which saves reading /proc
-            if not (killed := list(filter(_kill, procfs.children_of(os.getpid())))):
-                return
-            for child in killed:
-                os.waitpid(child, 0)
-
-
-def _kill(pid: int) -> bool:
-    try:
-        os.kill(pid, signal.SIGKILL)
-    except PermissionError:  # it runs as another user
-        return False
-    return True

@@ -1,36 +1,39 @@
 """Shared memory that has no name, so that nothing is left of it after a crash."""
 
 import os
+from collections.abc import Callable
 
 import posix_ipc
 
-from rollout._os.files import allocate
+from rollout._os.backend import files
 from rollout._os.interrupts import Deferral
-from rollout._os.system import memory_file
 
 
 def create_segment(size: int) -> int:
-    """The descriptor of `size` bytes of POSIX shared memory, or a memfd if /dev/shm has none."""
+    """The descriptor of `size` bytes of POSIX shared memory, or of a memory file if there is none.
+
+    On macOS it can only be mapped, shared, and its size is final.
+    """
     try:
         with Deferral():
             memory = posix_ipc.SharedMemory(None, posix_ipc.O_CREX)
             memory.unlink()
-        return _filled(memory.fd, size)
+        return _prepared(memory.fd, lambda fd: files.size_segment(fd, size))
     except (MemoryError, OSError, posix_ipc.Error):
-        return _filled(memory_file(), size)
+        return _prepared(files.memory_file(), lambda fd: reserve(fd, 0, size))
 
 
 def reserve(fd: int, offset: int, size: int) -> None:
-    """Claim the pages now: running out at a later write would be a SIGBUS."""
+    """Claim fresh pages of a memory file now: running out at a later write would be a SIGBUS."""
     try:
-        allocate(fd, offset, size)
+        files.allocate(fd, offset, size)
     except OSError as error:
         raise MemoryError(f"cannot get {size:,} bytes of shared memory: {error}") from error
 
 
-def _filled(fd: int, size: int) -> int:
+def _prepared(fd: int, prepare: Callable[[int], None]) -> int:
     try:
-        reserve(fd, 0, size)
+        prepare(fd)
     except BaseException:
         os.close(fd)
         raise

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rollout._os.backend import processes
+
 KILL_SIGNAL = signal.SIGKILL
-STACK_SIGNAL = signal.SIGRTMAX - 1  # write your stack down
-LEAVE_SIGNAL = signal.SIGRTMAX - 2  # stop what you are doing, and close your envs
+STACK_SIGNAL = processes.SPARE_SIGNALS[0]  # write your stack down
+LEAVE_SIGNAL = processes.SPARE_SIGNALS[1]  # stop what you are doing, and close your envs
 
 # Terminals and job schedulers send these to every process of a job.
 _TRAINERS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2

@@ -2,7 +2,7 @@
 
 import time
 
-from rollout._os import procfs
+from rollout._os.backend import processes
 
 _LONGEST_GAP = 0.25  # between two looks; beyond that, the whole job may have been suspended
 
@@ -14,6 +14,6 @@ class Suspension:
     def seconds(self, pid: int) -> float:
         """For how long it has been found stopped at every look."""
         before, self._looked_at = self._looked_at, time.monotonic()
-        stopped = procfs.read(f"/proc/{pid}/stat").rpartition(")")[2].startswith(" T")
+        stopped = processes.is_stopped(pid)
         self._seconds = stopped * (self._seconds + min(self._looked_at - before, _LONGEST_GAP))
         return self._seconds

@@ -3,7 +3,10 @@
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.stdio cimport _IONBF, fflush, setvbuf, stdout
 
-from rollout._os.calls cimport become_subreaper, kill_at_parents_end, open_bell, open_memory_file
+from rollout._os cimport calls
+
+PORTABLE = calls.PORTABLE
+NO_SIGPIPE = calls.MSG_NOSIGNAL  # a Python that was built for an old macOS lacks it
 
 
 cdef int checked(int result) except -1:
@@ -12,22 +15,22 @@ cdef int checked(int result) except -1:
     return result
 
 
-def memory_file():
-    return checked(open_memory_file())
+def memfd():
+    return checked(calls.open_memfd())
 
 
-def bell():
-    return checked(open_bell())
+def eventfd():
+    return checked(calls.open_eventfd())
 
 
 def adopt_orphans():
     """Descendants that lose their parent become our children, unless a sandbox forbids it."""
-    become_subreaper()
+    calls.become_subreaper()
 
 
-def die_with_parent():
+def die_with_parent(int parent):
     """Get SIGKILL when the parent ends, unless a sandbox forbids it."""
-    kill_at_parents_end()
+    calls.kill_at_end_of(parent)
 
 
 def flush_c_streams():

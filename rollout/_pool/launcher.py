@@ -64,7 +64,7 @@ class Launcher:
 
     def launch(self, channel: Channel, doorbell: Doorbell) -> Process:
         assert self._server is not None
-        shared = [channel.segment, channel.overflow, doorbell.segment, doorbell.bell]
+        shared = [doorbell.segment, doorbell.bell, *channel.descriptors]
         try:
             return Process(self._server, shared)
         except ConnectionError as error:

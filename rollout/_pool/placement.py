@@ -2,8 +2,7 @@
 
 from bisect import bisect
 
-from rollout._os.cpus import allowed_cpus
-from rollout._os.procfs import current_cpu
+from rollout._os.cpus import allowed_cpus, current_cpu
 from rollout._pool.worker_handle import WorkerHandle
 from rollout._scheduler.batch_sizer import BatchSizer
 

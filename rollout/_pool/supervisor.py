@@ -40,11 +40,7 @@ class Supervisor:
         self.calls = Calls(lambda env: workers[env.link])
         self._watchdog = Watchdog(settings.step_timeout)
         self._placement = Placement(self.scheduler.sizer)
-        try:
-            self._selector = Selector(self.scheduler)
-        except OSError:  # out of descriptors
-            self.scheduler.doorbell.close()
-            raise
+        self._selector = Selector(self.scheduler)
         if settings.inline:
             self.scheduler.run_inline = self._run_inline
         forks.owned.add(self.scheduler)
@@ -143,7 +139,6 @@ class Supervisor:
                         self._retire(worker)
                 while self.launchers:
                     self.launchers.pop().close()
-                self._selector.close()
                 self.scheduler.doorbell.close()
                 forks.owned.discard(self.scheduler)
                 keep_spares(bool(forks.owned))

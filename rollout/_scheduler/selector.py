@@ -7,14 +7,12 @@ import math
 import time
 from collections.abc import Callable
 
-from rollout._os.files import bell_poller
 from rollout._scheduler.scheduler import Scheduler
 
 
 class Selector:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
-        self._poller = bell_poller(scheduler.doorbell.bell)
 
     def wait(
         self, missing: Callable[[], int], attend: Callable[[], None], timeout: float | None = None
@@ -35,11 +33,4 @@ class Selector:
             elif (remaining := deadline - time.monotonic()) <= 0:
                 return False
             elif doorbell.arm(count):
-                try:
-                    self._poller.poll(min(scheduler.nap(), remaining), 1)
-                except OSError:
-                    if scheduler.refusal is None:  # else a signal handler has closed the pool
-                        raise
-
-    def close(self) -> None:
-        self._poller.close()
+                doorbell.sleep(min(scheduler.nap(), remaining))

@@ -47,16 +47,10 @@ def spawned(descriptor: int, *descriptors: int) -> None:
     _main(load, *descriptors)
 
 
-def _main(
-    load: Callable[[Start], Functions],
-    segment: int,
-    overflow: int,
-    doorbell: int,
-    bell: int,
-    notes: int,
-) -> None:
-    close_on_exec(segment, overflow, doorbell, bell, notes)
-    channel = Channel(segment, overflow)
+def _main(load: Callable[[Start], Functions], *descriptors: int) -> None:
+    close_on_exec(*descriptors)
+    doorbell, bell, *own, notes = descriptors
+    channel = Channel(*own)
     worker = Worker(channel, Doorbell(doorbell, bell))
     start: Start = read_message(channel.commands)  # it was there before we were
     signals.write_stacks_to(notes)

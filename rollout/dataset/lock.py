@@ -14,7 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
-from rollout._os import files, fstat, procfs, register_at_fork, utime
+from rollout._os import files, fstat, register_at_fork, utime
+from rollout._os.backend import processes
 from rollout.dataset.errors import DatasetError
 
 NAME = "dataset.lock"
@@ -62,7 +63,7 @@ class Lock(io.FileIO):
     def _mark(self) -> Path:
         """Writers that come at once see each other's markers, take theirs back and try again."""
         kind, pid = "flock" if self._flocked else "plain", os.getpid()
-        owner = f"{kind}-{_machine(self._folder)}-{pid}-{procfs.start_time(pid)}"
+        owner = f"{kind}-{_machine(self._folder)}-{pid}-{processes.start_time(pid)}"
         while True:
             for other in self._markers():
                 if self._is_alive(other):
@@ -81,7 +82,7 @@ class Lock(io.FileIO):
         _, kind, machine, pid, started = marker.name.split("-")[:5]
         flocked = self._flocked and kind == "flock"
         if machine == _machine(self._folder):
-            return not flocked and procfs.start_time(int(pid)) == started
+            return not flocked and processes.start_time(int(pid)) == started
         return _is_touched_within(marker, FLOCKED_SILENCE_SECONDS if flocked else SILENCE_SECONDS)
 
     def _touch(self, marker: Path) -> None:
@@ -96,7 +97,7 @@ class Lock(io.FileIO):
 def _machine(folder: Path) -> str:
     """Equal for processes that see each other, and have the folder, not a copy of it."""
     try:
-        place = *procfs.pid_scope(), folder.stat().st_ino
+        place = *processes.pid_scope(), folder.stat().st_ino
     except OSError:  # a sandbox that hides them is like no other
         return secrets.token_hex(8)
     return hashlib.sha256(repr(place).encode()).hexdigest()[:16]

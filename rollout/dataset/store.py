@@ -9,8 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from rollout._os import truncate
-from rollout._os.files import sync
-from rollout._os.writeback import start_writeback
+from rollout._os.files import start_writeback, sync
 from rollout.dataset import ipc, manifest
 from rollout.dataset.checksums import Checked
 from rollout.dataset.errors import DatasetError

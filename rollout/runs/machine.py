@@ -4,7 +4,7 @@ import os
 import time
 from typing import NamedTuple
 
-from rollout._os import procfs
+from rollout._os.backend import machine, processes
 from rollout._os.cpus import allowed_cpus, usable_cpus
 
 _MOST_COST = 0.01  # the share of time spent on readings, which take longer with more processes
@@ -26,9 +26,10 @@ class Machine:
     def read(self) -> Reading:
         now, began = time.monotonic(), time.thread_time()
         if now >= self._due:
-            pids = procfs.family_of(os.getpid())
-            others = procfs.busy_seconds(allowed_cpus()) - sum(map(procfs.spent_seconds, pids))
-            self._latest = Reading(now, others, {pid: procfs.queued_seconds(pid) for pid in pids})
+            pids = processes.family_of(os.getpid())
+            others = machine.busy_seconds() - sum(map(processes.spent_seconds, pids))
+            queued = {pid: processes.queued_seconds(pid) for pid in pids}
+            self._latest = Reading(now, others, queued)
             self._due = now + (time.thread_time() - began) / _MOST_COST
         return self._latest
 

@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 import rollout
+from rollout._os.backend import PORTABLE
 from tests.support import faults
 from tests.support.faults import Fault, Tracer, wait_for
 from tests.support.helpers import (
@@ -165,7 +166,7 @@ def test_descriptors_grow_with_workers_not_envs():
             run(pool, 2)
             counts.append(me.num_fds())
         pool.remove_workers(2)
-        assert counts == [me.num_fds() + 3 * more for more in range(3)]
+        assert counts == [me.num_fds() + (3 + PORTABLE) * more for more in range(3)]
 
 
 def test_running_out_of_descriptors_is_an_error_that_leaks_none():
@@ -214,6 +215,7 @@ def test_memory_stays_flat_under_ever_new_names_and_keys():
     assert sizes[2] - sizes[0] < 4 * lives and sizes[3] - sizes[1] < 4 * lives  # bytes
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("size", ["64m", "4k", "64m,ro"])
 def test_a_rollout_larger_than_dev_shm(size):
     source = """

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import rollout
+from rollout._os.backend import PORTABLE
 from rollout._os.cpus import usable_cpus
 from tests.support.faults import Tracer
 from tests.support.helpers import failure, output_of, run
@@ -97,7 +98,8 @@ def test_workers_pay_no_memory_for_torch_and_have_one_blas_thread():
             print(*pool.apply(look)[0], before == state())
     """
     clean = {name: value for name, value in os.environ.items() if "_NUM_THREADS" not in name}
-    assert output_of(source, env=clean | {"NUMBA_NUM_THREADS": "3"}) == "True 1 3 True\n"
+    threads = 1 + PORTABLE  # one that watches the reaper
+    assert output_of(source, env=clean | {"NUMBA_NUM_THREADS": "3"}) == f"True {threads} 3 True\n"
 
 
 def test_an_env_may_start_processes_of_its_own():
@@ -135,6 +137,7 @@ def test_a_pool_works_in_a_daemon_process_and_in_another_pool():
     assert daemon.exitcode == 0
 
 
+@pytest.mark.linux
 def test_on_one_cpu_the_default_is_one_worker_and_eight_do_not_spin():
     source = """
         import os, time, rollout
@@ -154,6 +157,7 @@ def test_on_one_cpu_the_default_is_one_worker_and_eight_do_not_spin():
     assert float(cpu_seconds_per_step) < 1e-3  # a worker that spins uses up a whole time slice
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("membership", "files", "cpus"),
     [

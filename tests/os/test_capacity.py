@@ -5,6 +5,8 @@ import pytest
 from rollout._os.cpus import usable_cpus
 from rollout._os.memory import free_memory
 
+pytestmark = pytest.mark.linux
+
 LIMITED = {"memory/job/memory.limit_in_bytes": 5000, "memory/job/memory.usage_in_bytes": 3000}
 STAT = "memory/job/memory.stat"
 

@@ -2,9 +2,12 @@
 
 import textwrap
 
+import pytest
+
 from tests.support.helpers import output_of
 
 
+@pytest.mark.linux
 def test_a_thread_that_holds_a_global_generator_does_not_hang_the_workers():
     source = """
         import os, threading, time, numpy as np, rollout

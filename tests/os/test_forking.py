@@ -27,6 +27,7 @@ HOW_WORKERS_START = """
 """
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize(
     ("before", "method"),
     [

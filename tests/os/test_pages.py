@@ -2,6 +2,7 @@
 
 import numpy as np
 import psutil
+import pytest
 from gymnasium import spaces
 
 import rollout
@@ -46,6 +47,7 @@ def test_a_view_keeps_its_values_while_columns_of_other_sizes_come_and_go():
     assert all(shows(*view) for view in kept)
 
 
+@pytest.mark.linux
 def test_a_dropped_column_serves_the_next_until_the_last_pool_closes():
     # In a process of its own, since malloc keeps some of what earlier tests have freed.
     output_of("from tests.os.test_pages import check_spares; check_spares()")

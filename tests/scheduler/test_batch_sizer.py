@@ -37,6 +37,7 @@ class Misplaced(Counter):
         return super().step(action)
 
 
+@pytest.mark.linux
 def test_each_worker_goes_back_to_its_own_cpu_while_there_is_one_per_cpu(two_cpus):
     deadline, in_a_row = time.monotonic() + 30, 0
     with rollout.Pool(Misplaced, num_workers=len(two_cpus)) as pool:
@@ -56,6 +57,7 @@ def test_a_costly_policy_raises_the_automatic_minimum():
         assert pool.min_process_steps == 4
 
 
+@pytest.mark.linux
 def test_work_after_sending_counts_where_it_takes_a_workers_cpu(two_cpus):
     with rollout.Pool(partial(Counter, delay=0.001), 4, num_workers=2) as pool:
         for _ in range(40):

@@ -6,7 +6,6 @@ enough that only a wake-up can end it in time, so a lost one shows as a sleep th
 
 import multiprocessing
 import random
-import select
 import time
 from dataclasses import dataclass
 
@@ -60,8 +59,6 @@ def stress(*, handoffs: int = 10_000_000, workers: int = 2, seed: int = 0) -> Ta
     ]
     for child in children:
         child.start()
-    epoll = select.epoll()
-    epoll.register(doorbell.bell, select.EPOLLIN | select.EPOLLET)
     try:
         while 2 * sum(received) < handoffs and not tally.lost:
             for _ in range(generator.randint(1, 3)):
@@ -82,13 +79,13 @@ def stress(*, handoffs: int = 10_000_000, workers: int = 2, seed: int = 0) -> Ta
                 dawdle(generator)
                 if doorbell.arm(goal - sum(received)):
                     tally.parent_sleeps += 1
-                    tally.lost += not epoll.poll(PATIENCE_SECONDS)
+                    tally.lost += not doorbell.sleep(PATIENCE_SECONDS)
     finally:
         for child in children:
             child.kill()
             child.join()
             child.close()
-        for resource in (epoll, doorbell, *channels):
+        for resource in (doorbell, *channels):
             resource.close()
     tally.handoffs = 2 * sum(received)
     return tally

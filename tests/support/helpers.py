@@ -122,13 +122,14 @@ def script(source, *arguments, prefix=(), path=None, **options):
     if path:
         path.write_text(source)
     program = [path] if path else ["-c", source]
+    search = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen(
         [*prefix, sys.executable, *program, *map(str, arguments)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        env=options.pop("env", os.environ) | {"PYTHONPATH": str(ROOT), "PYTHONUNBUFFERED": "1"},
+        env=options.pop("env", os.environ) | {"PYTHONPATH": search, "PYTHONUNBUFFERED": "1"},
         **options,
     ) as process:
         try:

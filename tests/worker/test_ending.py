@@ -121,6 +121,7 @@ def start_daemon(env):
     return int(subprocess.Popen(command, stdout=subprocess.PIPE, env={}).stdout.readline())
 
 
+@pytest.mark.linux
 @pytest.mark.filterwarnings("ignore::rollout.RestartWarning")
 def test_a_simulator_that_left_its_group_ends_with_its_own_worker_and_no_other():
     with rollout.Pool(Tracer, 2, num_workers=2, on_failure="restart") as pool:
@@ -141,6 +142,7 @@ def test_orphans_leave_no_zombie_and_none_becomes_the_callers():
         assert all(map(is_running, descendants()))
 
 
+@pytest.mark.linux
 def test_an_envs_children_and_threads_may_use_every_cpu():
     class Asks(Tracer):
         def step(self, action):
