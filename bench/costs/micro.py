@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import select
 import timeit
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -63,10 +62,9 @@ def round_trip_cost(spin_ns: int) -> float:
         channel.commands.write(b"x")
         channel.wake()
         while doorbell.arm(1):
-            epoll.poll()
+            doorbell.sleep(1)
 
-    with closing(Channel()) as channel, closing(Doorbell()) as doorbell, select.epoll() as epoll:
-        epoll.register(doorbell.bell, select.EPOLLIN | select.EPOLLET)
+    with closing(Channel()) as channel, closing(Doorbell()) as doorbell:
         child = multiprocessing.get_context("fork").Process(target=echo, daemon=True)
         child.start()
         cost = nanoseconds(round_trip)
