@@ -153,7 +153,7 @@ cdef class Loop:
         cdef Py_ssize_t number
         rollouts, scheduler, origin = {}, self.scheduler, self.core.settings.seeds.origin
         try:
-            if getpid() != self.pid:  # a forked child would sort its parent's observations
+            if self.recording and getpid() != self.pid:  # a fork would sort its parent's arrays
                 raise UsageError("the rows belong to the process that collected them")
             living, idle = (<Delivery>scheduler.peek_living()).acting, None
             moves = scheduler.turn_clocks() if self.recording else {}
