@@ -52,13 +52,17 @@ cdef cnp.ndarray new_column(int ndim, cnp.npy_intp* shape, int type_number, size
         PyDataMem_SetHandler(usual)
 
 
+cdef inline long long misfit(void* block, size_t size) noexcept:
+    return llabs(<long long>(block_size(block) - size))
+
+
 cdef void* allocate(void* _, size_t size) noexcept:
     """Any spare is resized before a new block is made, so there are never more than were in use."""
     global spare_count
     cdef int index, best = 0
     cdef void* block = NULL
     for index in range(1, spare_count):
-        if llabs(block_size(spares[index]) - size) < llabs(block_size(spares[best]) - size):
+        if misfit(spares[index], size) < misfit(spares[best], size):
             best = index
     if spare_count:
         spare_count -= 1
