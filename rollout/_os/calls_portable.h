@@ -26,8 +26,14 @@ static inline void discard_pages(int fd, int64_t offset, int64_t size) {
 #endif
 }
 
+#ifdef __APPLE__ /* where a debugger becomes the parent of its target */
+#define has_lost(parent) (getppid() == 1)
+#else
+#define has_lost(parent) (getppid() != parent)
+#endif
+
 static inline void *watch_parent(void *parent) {
-    while (getppid() == (intptr_t)parent) poll(NULL, 0, 250);
+    while (!has_lost((intptr_t)parent)) poll(NULL, 0, 250);
     kill(0, SIGKILL);
     return NULL;
 }

@@ -36,7 +36,8 @@ from rollout._os.calls cimport PORTABLE, move_mapping, open_memfd, remove_pages
 cnp.import_array()
 
 cdef extern from "<unistd.h>":
-    int getpagesize()
+    enum: _SC_PAGESIZE
+    long sysconf(int)
 
 cdef extern from "<pthread.h>":
     int pthread_atfork(void (*)() noexcept, void (*)() noexcept, void (*)() noexcept)
@@ -152,7 +153,8 @@ cdef inline void* data_of(Block* block) noexcept:
 
 
 cdef inline size_t whole_pages(size_t size) noexcept:
-    return (size + getpagesize() - 1) // getpagesize() * getpagesize()
+    cdef size_t page = sysconf(_SC_PAGESIZE)
+    return (size + page - 1) // page * page
 
 
 cdef char* reserve(size_t size) noexcept:

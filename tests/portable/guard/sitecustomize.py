@@ -8,7 +8,7 @@ import sys
 
 _ABSENT = {
     os: "O_PATH O_TMPFILE eventfd memfd_create pidfd_open pipe2 posix_fadvise posix_fallocate"
-    " sched_getaffinity sched_setaffinity waitid",
+    " sched_getaffinity sched_setaffinity",
     select: "epoll",
     signal: "SIGRTMAX SIGRTMIN",
 }
