@@ -1,6 +1,5 @@
 import gc
 import os
-import re
 import shlex
 import signal
 import sys
@@ -82,12 +81,12 @@ def pytest_runtest_protocol():
 
 
 def held():
-    """Children, descriptors of the kinds that a pool opens, and posix_ipc's names in /dev/shm."""
+    """Children, descriptors of the kinds that a pool opens, and segments' names in /dev/shm."""
     found = {f"child {child.pid}" for child in psutil.Process().children() if not is_helper(child)}
     for entry in os.scandir("/proc/self/fd"):
         if (target := os.readlink(entry.path)).startswith(OUR_DESCRIPTORS):
             found.add(f"descriptor {entry.name} {target}")
-    return found | {name for name in os.listdir("/dev/shm") if re.fullmatch("[a-z]+", name)}
+    return found | {name for name in os.listdir("/dev/shm") if name.startswith("rollout-")}
 
 
 @pytest.fixture(params=["fork", "spawn"])

@@ -21,7 +21,7 @@ cdef extern from "_os/calls.h" nogil:
     void offer_pages(void* block)
     void* move_mapping(void* old, size_t before, size_t size, void* to)
     void remove_pages(void* start, size_t size)
-    void become_subreaper()
+    int become_subreaper()
     void kill_at_end_of(int parent)
     void move_thread(int cpu, bint onto)
     int open_eventfd()

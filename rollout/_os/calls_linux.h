@@ -56,7 +56,7 @@ static inline void prefer_huge_pages(void *block) {
     mremap(old, before, size, MREMAP_MAYMOVE | MREMAP_FIXED, to)
 #define remove_pages(start, size) madvise(start, size, MADV_REMOVE)
 
-static inline void become_subreaper(void) { prctl(PR_SET_CHILD_SUBREAPER, 1L, 0L, 0L, 0L); }
+static inline int become_subreaper(void) { return prctl(PR_SET_CHILD_SUBREAPER, 1L, 0L, 0L, 0L); }
 
 static inline void kill_at_end_of(pid_t parent) {
     prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L);

@@ -15,3 +15,10 @@ _MPI_PREFIXES = ("OMPI_", "PMI_", "PMIX_")
 def for_workers() -> dict[str, str]:
     kept = {name: text for name, text in os.environ.items() if not name.startswith(_MPI_PREFIXES)}
     return _DEFAULTS | kept
+
+
+def mark_descendants() -> str:
+    """Set a variable that no other process has, and return its name. Earlier marks stay."""
+    name = f"ROLLOUT_WORKER_{os.urandom(8).hex()}"
+    os.environ[name] = "1"
+    return name

@@ -1,5 +1,6 @@
 """Shared memory that has no name, so that nothing is left of it after a crash."""
 
+import contextlib
 import os
 from collections.abc import Callable
 
@@ -15,10 +16,7 @@ def create_segment(size: int) -> int:
     On macOS it can only be mapped, shared, and its size is final.
     """
     try:
-        with Deferral():
-            memory = posix_ipc.SharedMemory(None, posix_ipc.O_CREX)
-            memory.unlink()
-        return _prepared(memory.fd, lambda fd: files.size_segment(fd, size))
+        return _prepared(_open_unnamed(), lambda fd: files.size_segment(fd, size))
     except (MemoryError, OSError, posix_ipc.Error):
         return _prepared(files.memory_file(), lambda fd: reserve(fd, 0, size))
 
@@ -29,6 +27,16 @@ def reserve(fd: int, offset: int, size: int) -> None:
         files.allocate(fd, offset, size)
     except OSError as error:
         raise MemoryError(f"cannot get {size:,} bytes of shared memory: {error}") from error
+
+
+def _open_unnamed() -> int:
+    name = f"/rollout-{os.urandom(8).hex()}"  # macOS allows 31 characters
+    with Deferral():
+        try:
+            return posix_ipc.SharedMemory(name, posix_ipc.O_CREX).fd
+        finally:  # also on failure: out of descriptors, gVisor has made the file all the same
+            with contextlib.suppress(posix_ipc.Error):
+                posix_ipc.unlink_shared_memory(name)
 
 
 def _prepared(fd: int, prepare: Callable[[int], None]) -> int:

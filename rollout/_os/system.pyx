@@ -24,8 +24,8 @@ def eventfd():
 
 
 def adopt_orphans():
-    """Descendants that lose their parent become our children, unless a sandbox forbids it."""
-    calls.become_subreaper()
+    """Descendants that lose their parent become our children. False if a sandbox forbids it."""
+    return calls.become_subreaper() == 0
 
 
 def die_with_parent(int parent):

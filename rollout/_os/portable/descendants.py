@@ -9,14 +9,15 @@ import time
 
 import psutil
 
+from rollout._os.environment import mark_descendants
+
 _LEAST_PAUSE = 0.5
 _MOST_COST = 0.005  # the share of time spent on looking, which takes longer with more processes
 
 
 class Descendants:
     def __init__(self) -> None:
-        self._variable = f"ROLLOUT_WORKER_{os.urandom(8).hex()}"  # a pool in a worker adds its own
-        os.environ[self._variable] = "1"
+        self._variable = mark_descendants()
         self._seen: set[psutil.Process] = set()
 
     def note(self) -> float | None:
