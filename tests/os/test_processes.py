@@ -19,7 +19,7 @@ from tests.support.helpers import failure, is_running, pids, run, script
 
 pytestmark = pytest.mark.usefixtures("start_method")
 
-DAEMON = "import os, time; os.fork() and os._exit(0); print(os.getpid(), flush=True); time.sleep(60)"
+DAEMON = "import os, time; os.fork() and os._exit(0); print(os.getpid(), flush=1); time.sleep(60)"
 
 
 def test_a_crash_ends_a_workers_daemons_and_no_others():
