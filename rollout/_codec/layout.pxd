@@ -31,6 +31,7 @@ cdef class Tensor(Layout):
     cdef cnp.ndarray low, high  # the range of a discrete action, or None
 
     cdef bint has_shape(self, cnp.ndarray array, int leading) noexcept
+    cdef cnp.ndarray as_row(self, value)
     cdef bint narrows(self, cnp.ndarray array) noexcept
     cdef int narrow(self, cnp.ndarray array, char* target) except -1
     cdef int check_range(self, cnp.ndarray array) except -1

@@ -226,8 +226,15 @@ cdef class Tensor(Layout):
             if isinstance(value, int) and -2**31 < value < 2**31 or type(value) is int64_type:
                 whole = value
                 return put(out, &whole, 8)
-        array = <cnp.ndarray>fit.cast(value, self.dtype, self.shape, self.lenient)
+        array = self.as_row(value)
         return put(out, cnp.PyArray_DATA(array), self.least_bytes)
+
+    cdef cnp.ndarray as_row(self, value):
+        """A contiguous array of this dtype and shape: `value` itself, if it is one."""
+        if cnp.PyArray_CheckExact(value) and self.has_shape(<cnp.ndarray>value, 0):
+            if cnp.PyArray_TYPE(<cnp.ndarray>value) == self.type_number:
+                return value
+        return <cnp.ndarray>fit.cast(value, self.dtype, self.shape, self.lenient)
 
     cdef unpack(self, Cursor* cursor):
         cdef int64_t whole

@@ -24,11 +24,6 @@ cdef Layout offsets_layout = Tensor(np.int64, ())
 cdef class Fields(Layout):
     """A dict of layouts, or a tuple of them. Its batch is a dict or tuple of batches."""
 
-    cdef tuple keys, parts  # sorted, since spaces that agree may list their keys in other orders
-    cdef tuple declared  # the index of each key, in the space's order
-    cdef bint as_tuple
-    cdef bint lenient  # a dict may have more keys, which stay behind
-
     def __init__(self, parts, bint lenient=False):
         self.lenient = lenient
         self.as_tuple = isinstance(parts, tuple)
@@ -36,6 +31,10 @@ cdef class Fields(Layout):
         self.declared = () if self.as_tuple else tuple([self.keys.index(key) for key in parts])
         self.parts = tuple([parts[key] for key in self.keys])
         self.least_bytes = sum([part.least_bytes for part in self.parts])
+
+    cdef Fields with_parts(self, list parts):
+        """The same keys, with other layouts in the order of `self.parts`."""
+        return Fields(self.combine(parts), self.lenient)
 
     cdef list split(self, value):
         if (

@@ -38,8 +38,8 @@ cdef class Store:
 
     def __cinit__(self, RowFormat format not None, Py_ssize_t expected_steps, Py_ssize_t lives):
         with copy_on_write():
-            self.observations = in_rounds(format.observations, expected_steps, lives)
-        self.tail_observations = in_any_order(format.observations, lives)
+            self.observations = in_rounds(format, expected_steps, lives)
+        self.tail_observations = in_any_order(format, lives)
         if format.global_state is not None:
             self.global_states = GlobalStateLog()
             self.global_states.column = format.global_state.column(lives)

@@ -8,6 +8,7 @@ import numpy as np
 
 from rollout import _tree as tree
 from rollout._codec.values import dump
+from rollout._data.frame_blocks import unmap_block, view_of
 from rollout._data.links import pick_successors, same_rows, tail_numbers
 from rollout._os.pages import copy_on_write, lend, unmap_pages, worth_mapping
 from rollout._tree import Ragged, Tree
@@ -69,6 +70,7 @@ class Successors:
     def _after_reading(self, rows: int) -> None:
         if 2 * rows >= len(self.place):  # it takes time by the size of the whole
             tree.map_arrays(unmap_pages, self.obs)
+            tree.map_arrays(unmap_block, self.obs)
 
 
 def _tails(next_row: np.ndarray) -> np.ndarray:
@@ -97,6 +99,8 @@ def _two_copies(array: Any) -> tuple[Any, Any]:
         return array.copy(), tree.detached(array)
     if not array.flags.writeable:  # as those in Ray's object store
         return array, array
+    if (view := view_of(array)) is not None:
+        return view, array
     if not worth_mapping(array.nbytes):
         return array.copy(), array.copy()
     if (shared := lend(array)) is None:

@@ -6,7 +6,10 @@ from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
 from rollout._codec.buffer cimport Buffer, Cursor, take
-from rollout._codec.layout cimport Column, Layout
+from rollout._codec.frames cimport Frame, frames_of
+from rollout._codec.layout cimport Column, Layout, Tensor
+from rollout._data.frame_blocks cimport Block
+from rollout._data.targets cimport Target, new_placement
 from rollout._protocol.record cimport (
     EPISODE_OVER,
     MID_GAME,
@@ -24,6 +27,10 @@ cnp.import_array()
 
 cdef enum Form:
     WIDE, NARROW, REAL, BIT, ZERO
+
+
+cdef enum:
+    LEAST_VIEW_BYTES = 128 << 10  # less is quicker to copy than to map
 
 
 cdef Item sample
@@ -63,6 +70,35 @@ cdef class RowFormat:
     def __cinit__(self, Layout observations not None, Layout global_state):
         self.observations = observations
         self.global_state = global_state
+        self.frames = frames_of(observations)
+        self.arrays = frames_of(observations, 0) if type(observations) is Tensor else self.frames
+        self.placement = new_placement(self.frames)
+
+    cdef Column column(self, Py_ssize_t expected_rows):
+        """For `read_observation`."""
+        if self.frames is None:
+            return self.observations.column(expected_rows)
+        cdef FramesColumn column = FramesColumn.__new__(FramesColumn)
+        column.frames, column.rest = self.frames, self.frames.rest.column(expected_rows)
+        column.columns = [(<Frame>each).tensor.column(expected_rows) for each in self.frames.frames]
+        return column
+
+
+@cython.final
+cdef class FramesColumn(Column):
+    cdef int add(self, Row* row) except -1:
+        cdef Cursor cursor, source
+        cdef Frame frame
+        read_packed(row, self.rest, &cursor)
+        for frame in self.frames.frames:
+            source.at = take_frame(row, frame, &cursor)
+            source.end = source.at + frame.tensor.least_bytes
+            (<Column>self.columns[frame.index]).read(&source, 1)
+        return 0
+
+    cpdef finish(self):
+        arrays = [(<Column>column).finish() for column in self.columns]
+        return self.frames.join(self.rest.finish(), arrays)
 
 
 cdef Rows new_rows(RowFormat format, Py_ssize_t expected):
@@ -81,11 +117,31 @@ cdef class Rows(Buffer):
         return self.count
 
     cpdef observations(self):
-        cdef Column column = self.format.observations.column(self.count)
+        cdef list views = None if self.format.placement is None else self.views()
+        cdef Column column = (
+            self.format.frames.rest.column(self.count) if views else self.format.column(self.count)
+        )
         cdef Py_ssize_t index
         for index in range(self.count):
             read_observation(self.row(index), column)
-        return column.finish()
+        return self.format.frames.join(column.finish(), views) if views else column.finish()
+
+    cdef list views(self):
+        """An array for each frame, if the rows follow each other in one block. Or None."""
+        cdef Py_ssize_t index
+        cdef Target* target
+        if self.count * self.format.frames.row_bytes < LEAST_VIEW_BYTES:
+            return None
+        cdef Target* first = target_of(self.row(0))
+        for index in range(self.count):
+            target = target_of(self.row(index))
+            if target == NULL or target.block != first.block or target.row != first.row + index:
+                return None
+        views = [
+            (<Block>first.block).view(frame, first.row, first.row + self.count)
+            for frame in self.format.frames.frames
+        ]
+        return None if any([view is None for view in views]) else views
 
     def global_states(self):
         """One for each row, or None if the pool does not ask for them."""

@@ -17,5 +17,13 @@ cdef extern from "numpy/arrayobject.h":
     object PyDataMem_SetHandler(object handler)
 
 
+cdef enum:
+    HUGE_PAGE = 2 << 20
+
+
 cdef bint in_use() except -1
 cdef void keep_spare_pages(bint wanted) noexcept
+cdef size_t whole_pages(size_t size) noexcept
+cdef char* map_file(int file, size_t size, int sharing) noexcept
+cdef void use_huge_pages(char* data, size_t start, size_t stop) noexcept
+cdef size_t fork_count() noexcept

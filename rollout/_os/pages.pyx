@@ -58,7 +58,6 @@ cdef enum:
     LARGE_BYTES = 1 << 20
     MOST_SPARES = 8
     MOST_SPARE_BYTES = 256 << 20  # but for the latest
-    HUGE_PAGE = 2 << 20
     # Advice since Linux 5.14 and 6.1. Where it is refused, only speed is lost.
     POPULATE_READ = 22
     COLLAPSE = 25
@@ -152,7 +151,7 @@ cdef inline void* data_of(Block* block) noexcept:
     return <char*>block + HEADER_BYTES if block else NULL
 
 
-cdef inline size_t whole_pages(size_t size) noexcept:
+cdef size_t whole_pages(size_t size) noexcept:
     cdef size_t page = sysconf(_SC_PAGESIZE)
     return (size + page - 1) // page * page
 
@@ -187,12 +186,12 @@ cdef char* resize_mapping(char* old, size_t before, size_t size) noexcept:
     return at
 
 
-cdef void use_huge_pages(Block* block, size_t start) noexcept:
+cdef void use_huge_pages(char* data, size_t start, size_t stop) noexcept:
     """Small pages take ten times as long to fill, and Linux gives a memfd no others unasked."""
     start -= start % HUGE_PAGE
-    while start + HUGE_PAGE <= block.size:
-        madvise(<char*>block + start, 1, POPULATE_READ)  # an empty range cannot be collapsed
-        if madvise(<char*>block + start, HUGE_PAGE, COLLAPSE):
+    while start + HUGE_PAGE <= stop:
+        madvise(data + start, 1, POPULATE_READ)  # an empty range cannot be collapsed
+        if madvise(data + start, HUGE_PAGE, COLLAPSE):
             return
         start += HUGE_PAGE
 
@@ -215,7 +214,7 @@ cdef Block* map_block(size_t size) noexcept:
         return NULL
     mapped += 1
     (<Block*>shared)[0] = Block(size, private, forks)
-    use_huge_pages(<Block*>shared, 0)
+    use_huge_pages(shared, 0, size)
     return <Block*>shared
 
 
@@ -233,7 +232,7 @@ cdef Block* remap(Block* block, size_t size) noexcept:
         resize_mapping(private, size, before)
         return NULL
     block.size = size
-    use_huge_pages(block, before)
+    use_huge_pages(<char*>block, before, size)
     return block
 
 
@@ -315,6 +314,10 @@ cdef void release(void* _, void* data, size_t _size) noexcept:
         spare_bytes += block.size
     else:
         unmap(block)
+
+
+cdef size_t fork_count() noexcept:
+    return forks
 
 
 cdef void before_fork() noexcept:

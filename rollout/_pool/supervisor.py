@@ -139,7 +139,7 @@ class Supervisor:
                         self._retire(worker)
                 while self.launchers:
                     self.launchers.pop().close()
-                self.scheduler.doorbell.close()
+                self.scheduler.close()
                 forks.owned.discard(self.scheduler)
                 keep_spares(bool(forks.owned))
 

@@ -3,6 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from rollout._codec.buffer cimport Buffer, Cursor, Writer, extend, take
+from rollout._os.memory_files cimport FileAddress
 from rollout._shm cimport Ring
 
 
@@ -64,6 +65,22 @@ cdef struct Item:  # one agent's share of a command or result
     uint32_t probe_at
     uint32_t reward_at  # a reward that is not one number
     uint32_t global_state_at
+    # In a command, the offset of an `Offer`; in a result, the number of the one taken; or 0.
+    uint32_t target
+
+
+cdef struct Offer:  # of a row in a block, for the frames of an agent's next observation
+    FileAddress file
+    uint32_t capacity
+    uint32_t row
+    uint32_t number
+    uint32_t checksum  # a damaged offer must not lead to a row that has been delivered
+
+
+cdef inline uint32_t checksum_of(Offer* offer) noexcept:
+    cdef uint64_t mixed = offer.file.inode * 0x9E3779B97F4A7C15ULL + offer.capacity
+    mixed = mixed * 0x9E3779B97F4A7C15ULL + offer.row
+    return mixed * 0x9E3779B97F4A7C15ULL >> 32
 
 
 @cython.final
@@ -96,6 +113,7 @@ cdef class Record:
     cdef uint64_t place  # to release in that ring
     cdef Header header
     cdef Item* items  # a private copy, safe to trust once checked
+    cdef object targets  # the rows that its command offered, or None
 
     cdef int allocate(self, Py_ssize_t count) except -1
     cdef int detach(self) except -1

@@ -13,7 +13,7 @@ cdef class Outbox:
     cdef list distinct(self, dict envs, list env_ids)
     cdef Draft draft_for(self, EnvState env)
     cdef int add_steps(
-        self, list envs, list actions, list checked, list layouts, list names
+        self, list envs, list actions, list checked, list layouts, list formats, list names
     ) except -1
     cdef int add_command(self, EnvState env, int command, arguments) except -1
     cdef int launch(self, list pending_steps) except -1

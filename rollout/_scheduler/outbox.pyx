@@ -3,9 +3,12 @@
 cimport cython
 
 from rollout._scheduler.state cimport EnvState, Group
-from rollout._codec.buffer cimport Buffer, extend
+from rollout._codec.buffer cimport Buffer, extend, put
 from rollout._codec.layout cimport Layout
-from rollout._protocol.record cimport ALIVE, DO_STEP, Draft, Item
+from rollout._data.frame_blocks cimport Block
+from rollout._data.rows cimport RowFormat
+from rollout._data.targets cimport Target, Targets
+from rollout._protocol.record cimport ALIVE, DO_STEP, Draft, Item, Offer, checksum_of
 from rollout._shm cimport RECORD_OVERHEAD
 
 from rollout.errors import Misfit, UsageError
@@ -43,18 +46,19 @@ cdef class Outbox:
         return group.draft
 
     cdef int add_steps(
-        self, list envs, list actions, list checked, list layouts, list names
+        self, list envs, list actions, list checked, list layouts, list formats, list names
     ) except -1:
         """A step for each env, with one action for each of its agents from its role's batch."""
         cdef Buffer counts = Buffer()
-        cdef Py_ssize_t* rows = <Py_ssize_t*>extend(counts, len(layouts) * sizeof(Py_ssize_t))
+        cdef Py_ssize_t* rows = <Py_ssize_t*>extend(counts, 2 * len(layouts) * sizeof(Py_ssize_t))
+        cdef Py_ssize_t* sent = rows + len(layouts)
         cdef Py_ssize_t index, role = 0
         cdef EnvState env
         cdef Draft draft
         cdef Item* waiting
         cdef Item* command
         for role in range(len(layouts)):
-            rows[role] = 0
+            rows[role] = sent[role] = 0
         for env in envs:
             for index in range(env.count):
                 if env.items[index].flags & ALIVE:
@@ -66,7 +70,6 @@ cdef class Outbox:
                     checked.append(None)
                 if not (checked and checked[role] and checked[role][1] == rows[role]):
                     actions[role] = conform(layouts[role], actions[role], rows[role])
-                rows[role] = 0
             for env in envs:
                 draft = self.draft_for(env)
                 for index in range(env.count):
@@ -78,8 +81,10 @@ cdef class Outbox:
                         command.env = env.index
                         command.agent = waiting.agent + waiting.env - env.env_id
                         command.data_at = draft.out.size
-                        (<Layout>layouts[role]).pack_rows(actions[role], rows[role], 1, draft.out)
-                        rows[role] += 1
+                        (<Layout>layouts[role]).pack_rows(actions[role], sent[role], 1, draft.out)
+                        if (<RowFormat>formats[role]).placement is not None:
+                            offer(env.group, formats[role], waiting, rows[role] - sent[role])
+                        sent[role] += 1
         except Misfit as misfit:
             raise misfit.within("actions" if names is None else f"actions[{names[role]!r}]")
         return 0
@@ -108,9 +113,27 @@ cdef class Outbox:
 
     cdef void discard(self) noexcept:
         for group in self.groups:
-            (<Group>group).envs = None
+            (<Group>group).envs = (<Group>group).targets = None
             (<Group>group).link.outgoing = 0
         self.groups.clear()
+
+
+cdef int offer(Group group, RowFormat format, Item* waiting, Py_ssize_t rows_left) except -1:
+    """Tell the latest command where to put the frames that it leads to."""
+    cdef Item* command = group.draft.item(group.draft.count - 1)
+    cdef int role = group.link.own_role(waiting.role)
+    if group.targets is None:
+        group.targets = Targets()
+    if role < 0 or not format.placement.assign(waiting, rows_left, group.targets):
+        return 0
+    cdef Target* target = group.targets.numbered(group.targets.count)
+    cdef Block block = <Block>target.block
+    cdef Offer row
+    row.file, row.capacity, row.row = block.file.address, block.capacity, target.row
+    row.number = group.targets.count
+    row.checksum = checksum_of(&row)
+    command.role, command.target = role, group.draft.out.size
+    return put(group.draft.out, &row, sizeof(Offer))
 
 
 cdef conform(Layout layout, batch, Py_ssize_t rows):

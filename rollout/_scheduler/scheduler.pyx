@@ -310,7 +310,7 @@ cdef class Scheduler:
                         f"env {env.env_id} is {STATES[env.state]}, not waiting for an action"
                     )
         try:
-            self.outbox.add_steps(envs, actions, checked, self.actions, self.roles)
+            self.outbox.add_steps(envs, actions, checked, self.actions, self.formats, self.roles)
             self.outbox.launch(self.pending_steps)
         finally:
             self.outbox.discard()
@@ -347,6 +347,13 @@ cdef class Scheduler:
             for env_id in env.env_ids:
                 del self.envs[env_id]
         self.pending_steps.append(pending)
+
+    def close(self):
+        """Free what no batch or rollout holds."""
+        self.doorbell.close()
+        for format in self.formats:
+            if format.placement is not None:
+                format.placement.close()
 
     def retire(self, WorkerLink link not None, bint salvage):
         """Keep what a worker published before it ended, if `salvage`, and forget the rest."""

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 
 from rollout._codec.buffer cimport Buffer
+from rollout._data.targets cimport Targets
 from rollout._protocol.record cimport Draft, Item, Record
 from rollout._shm cimport Channel
 
@@ -29,6 +30,7 @@ cdef class Group:
     cdef WorkerLink link
     cdef Draft draft  # the commands being prepared
     cdef list envs  # whose commands those are, or None
+    cdef Targets targets  # that they offer, or None
 
 
 @cython.final
@@ -60,6 +62,7 @@ cdef class Idle:
 cdef class PendingStep:
     cdef list envs
     cdef Entry* entries
+    cdef Targets targets  # or None
     cdef Record record  # None until it lands
     cdef bint gone  # delivered, or lost with its worker
 
@@ -77,6 +80,7 @@ cdef class WorkerLink:
     cdef public bint corrupted  # its rings are damaged, so nothing in them counts
     cdef readonly uint64_t process_steps, busy_ns
 
+    cdef int own_role(self, uint16_t role) noexcept
     cdef int make_room(self) except -1
     cdef PendingStep launch(self, Group group)
     cdef PendingStep land(self, int32_t* agent_indices)

@@ -7,6 +7,7 @@ from libc.stdint cimport int32_t, uint16_t
 from libc.stdlib cimport calloc, free, qsort
 
 from rollout._codec.buffer cimport Buffer, corrupt, put
+from rollout._data.targets cimport Targets
 from rollout._protocol.record cimport (
     ALIVE,
     FILLER,
@@ -132,6 +133,14 @@ cdef class WorkerLink:
         self.halted = True
         self.channel.close()
 
+    cdef int own_role(self, uint16_t role) noexcept:
+        """The worker's number for one of the pool's, or -1."""
+        cdef int number
+        for number in range(<int>(self.roles.size // 2)):
+            if (<uint16_t*>self.roles.data)[number] == role:
+                return number
+        return -1
+
     cdef int make_room(self) except -1:
         self.channel.commands.size = 0
         return self.channel.commands.grow(self.outgoing)
@@ -139,6 +148,7 @@ cdef class WorkerLink:
     cdef PendingStep launch(self, Group group):
         group.draft.publish(self.channel.commands, ITEMS, 0)
         cdef PendingStep pending = new_pending_step(group.envs)
+        pending.targets = group.targets
         self.awaited.append(pending)
         return pending
 
@@ -168,7 +178,7 @@ cdef class WorkerLink:
                     item.agent = 0
             if entry.count > 1 and not env.hosted:
                 sort_by_agent(entry.items, entry.count)
-        pending.record = record
+        pending.record, record.targets = record, pending.targets
         del self.awaited[0]
         self.in_ring.append(record)
         self.process_steps += 1
@@ -200,6 +210,8 @@ cdef class WorkerLink:
                     item.role = (<uint16_t*>self.roles.data)[item.role]
                     if item.data_at > record.size or item.step < 0:
                         corrupt("an observation lies outside it")
+                    if item.target and not was_offered(pending.targets, item):
+                        corrupt("it names a row that was not offered")
                 entry.flags |= item.flags
                 item += 1
             entry.count = item - entry.items
@@ -221,6 +233,12 @@ cdef class WorkerLink:
             self.channel.results.release(record.place)
             del self.in_ring[0]
         return 0
+
+
+cdef inline bint was_offered(Targets targets, Item* item) noexcept:
+    if targets is None or item.target > targets.count:
+        return False
+    return targets.numbered(item.target).role == item.role
 
 
 cdef int by_agent(const void* left, const void* right) noexcept nogil:

@@ -190,6 +190,7 @@ cdef class TurnsSlot(NamedSlot):
         for index in range(count):
             life = self.lives[commands[index].agent]
             actions[life.name] = unpack_action(life, record, &commands[index])
+        self.frame_writer.count = 0  # it takes no offers, since `last_seen` has the frames too
         cdef bint goes_on = self.play(self.driver.step(actions))
         self.draft.item(self.kept_items).flags |= MOVED
         self.annotate()
@@ -317,7 +318,9 @@ cdef class HostSlot(Slot):
 
     cdef int show(self, Item* item, Py_ssize_t env, observations, infos) except -1:
         item.data_at = self.draft.out.size
-        self.role.observations.pack_rows(observations, env, 1, self.draft.out)
+        self.role.unframed.pack_rows(observations, env, 1, self.draft.out)
+        if self.role.frames is not None:
+            self.frame_writer.write(self.role.frames, item, self.draft)
         if infos is not None:
             item.info_at = self.put_info(infos[env])
         return 0

@@ -2,9 +2,11 @@ cimport cython
 from libc.stdint cimport int64_t, uint16_t, uint32_t
 
 from rollout._codec.buffer cimport Cursor
+from rollout._codec.frames cimport Frames
 from rollout._codec.layout cimport Layout
 from rollout._protocol.record cimport MID_GAME, MONITORED, Draft, Item, Record
 from rollout._shm cimport Control
+from rollout._worker.frames cimport FrameWriter
 
 
 cpdef enum Phase:
@@ -15,6 +17,8 @@ cpdef enum Phase:
 cdef class Role:
     cdef uint16_t number  # within its worker
     cdef Layout observations, actions
+    cdef Frames frames  # of the observations, or None
+    cdef Layout unframed  # the observations without those
     cdef Py_ssize_t reward_size  # 0 until a reward has shown it
     cdef object on_reward_size
 
@@ -44,6 +48,7 @@ cdef class Slot:
     cdef public bint started
     cdef public int64_t next_life
     cdef Draft draft
+    cdef FrameWriter frame_writer
     cdef Control* control
     cdef Py_ssize_t kept_items  # what a failure from here on leaves in the draft
     cdef size_t kept_bytes

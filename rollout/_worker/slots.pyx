@@ -6,6 +6,7 @@ from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport INT64_MAX, uint32_t
 
 from rollout._codec.buffer cimport put, put_count
+from rollout._codec.frames cimport frames_of
 from rollout._codec.layout cimport Layout
 from rollout._protocol.record cimport (
     ALIVE,
@@ -70,6 +71,8 @@ cdef class Role:
         self.number = number
         self.observations = observations
         self.actions = actions
+        self.frames = frames_of(observations)
+        self.unframed = observations if self.frames is None else self.frames.rest
 
 
 @cython.final
@@ -190,7 +193,9 @@ cdef class Slot:
     cdef int observe(self, Item* item, Life life, observation, info) except -1:
         item.data_at = self.draft.out.size
         try:
-            life.role.observations.pack(observation, self.draft.out)
+            life.role.unframed.pack(observation, self.draft.out)
+            if life.role.frames is not None:
+                self.frame_writer.write(life.role.frames, item, self.draft)
         except Misfit as misfit:
             raise misfit.within("observation")
         if info is not None and (type(info) is not dict or len(<dict>info)):

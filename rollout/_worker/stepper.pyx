@@ -19,6 +19,7 @@ from rollout._protocol.record cimport (
     read_record,
 )
 from rollout._shm cimport Channel, Doorbell
+from rollout._worker.frames cimport FrameWriter
 from rollout._worker.slots cimport Phase, Slot
 from rollout._os.calls cimport load_acquire, move_thread, now_ns
 from rollout._codec.values cimport load
@@ -36,6 +37,7 @@ cdef class Stepper:
     cdef Channel channel
     cdef Doorbell doorbell
     cdef Draft draft
+    cdef FrameWriter frame_writer
     cdef readonly list slots
     cdef object on_failure
 
@@ -44,10 +46,11 @@ cdef class Stepper:
         self.doorbell = doorbell
         self.on_failure = on_failure
         self.draft = Draft(channel.results)
+        self.frame_writer = FrameWriter()
         self.slots = []
 
     def add(self, Slot slot not None):
-        slot.draft = self.draft
+        slot.draft, slot.frame_writer = self.draft, self.frame_writer
         slot.control = self.channel.control
         self.slots.append(slot)
 
@@ -79,6 +82,7 @@ cdef class Stepper:
         cdef int64_t began = now_ns()
         cdef Py_ssize_t start = 0, stop, count = record.header.items
         self.draft.begin()
+        self.frame_writer.record = record
         while start < count:
             stop = start + 1
             while stop < count and record.items[stop].env == record.items[start].env:
@@ -87,11 +91,12 @@ cdef class Stepper:
             start = stop
         self.draft.publish(self.channel.results, ITEMS, now_ns() - began)
         self.doorbell.announce()
-        return 0
+        return self.frame_writer.end_step()
 
     cdef int answer(self, Slot slot, Record record, Py_ssize_t start, Py_ssize_t stop) except -1:
         """Write one env's entry, which has at least one item."""
         cdef Py_ssize_t first = self.draft.count
+        self.frame_writer.commands, self.frame_writer.count = record.items + start, stop - start
         slot.entry_flags = LAST
         slot.enter(Phase.STEP)
         try:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 import rollout
 from tests.support.envs import Counter
 from tests.support.helpers import output_of
+from tests.support.memory import block_megabytes
 
 MEGABYTE = 1 << 20
 
@@ -57,9 +58,10 @@ def check_spares():
     collector = collector_of(255)
 
     def resident():
-        return psutil.Process().memory_info().rss
+        usage = psutil.Process().memory_info()
+        return usage.rss - usage.shared + block_megabytes() * MEGABYTE
 
-    for _ in range(3):  # until the rings have their size
+    for _ in range(3):
         collector.collect(steps=30)
     with_spares = resident()
     kept = collector.collect(steps=30)

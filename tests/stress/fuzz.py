@@ -35,7 +35,8 @@ SMALL = spaces.Box(0, 9, (3,), np.float32)
 ACTIONS = spaces.Discrete(3)
 OBSERVATIONS = [
     SMALL,
-    spaces.Box(0, 255, (40_000,), np.uint8),  # makes the ring move to a larger region
+    spaces.Box(0, 255, (70_000,), np.uint8),  # goes to a block, or moves the ring to a new region
+    spaces.Tuple([spaces.Text(5), spaces.Box(0, 255, (5_000,), np.uint8)]),
     spaces.Dict(a=SMALL, b=spaces.Tuple([spaces.Discrete(4), spaces.Text(5)])),
     spaces.Sequence(spaces.Dict(x=spaces.Sequence(SMALL, stack=True))),
     spaces.Graph(SMALL, spaces.Discrete(3)),

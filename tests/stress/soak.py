@@ -25,12 +25,15 @@ import psutil
 import rollout
 from tests.stress.soak_env import (
     ACTIONS,
+    CELLS,
     COUNT,
     ENV_FAULTS,
     INSTANCE,
     Chain,
+    Framed,
     Ledger,
     Transitions,
+    cells_of,
     require,
 )
 
@@ -52,7 +55,7 @@ class Soak:
         self._plans = np.random.default_rng([seed, 0])
         self._actions = np.random.default_rng([seed, 1])
         self._collector = rollout.Collector(pool, self._policy)
-        self._obs = np.zeros((most_envs, 5), np.int64)  # by env, of its step in flight
+        self._obs = np.zeros((most_envs, CELLS), np.int64)  # by env, of its step in flight
         self._action = np.zeros(most_envs, np.int64)
         self._due: Callable[[], None] | None = None  # a fault that waits for its moment
         signal.signal(signal.SIGALRM, lambda *_: self._due and self._due())
@@ -112,6 +115,8 @@ class Soak:
             self.pool.remove_workers(1)
 
     def _policy(self, batch: rollout.Batch) -> np.ndarray:
+        cells_of(batch.obs)
+        batch.obs[::7] = 0  # which must not reach any successor or rollout
         return self._actions.integers(ACTIONS, size=len(batch))
 
     def _by_steps(self, per_env: int) -> None:
@@ -150,7 +155,7 @@ class Soak:
         self.ledger.add(data)
 
     def _answer(self, batch: rollout.Batch) -> None:
-        self._obs[batch.env_id] = batch.obs
+        self._obs[batch.env_id] = cells_of(batch.obs)
         self._action[batch.env_id] = actions = self._policy(batch)
         insist(partial(self.pool.send, actions))
 
@@ -169,7 +174,11 @@ def insist(call: Callable[[], Any]) -> Any:
 
 
 def main(
-    steps: int = 100_000_000, faults: int = 1000, seed: int = 0, step_timeout: float = 1.0
+    steps: int = 100_000_000,
+    faults: int = 1000,
+    seed: int = 0,
+    step_timeout: float = 1.0,
+    frames: bool = False,
 ) -> None:
     """Run until both `steps` and `faults` are reached, and print the figures as JSON."""
     warnings.simplefilter("ignore", rollout.RestartWarning)
@@ -177,7 +186,7 @@ def main(
     plan = order.permutation(np.resize(FAULTS, faults)).tolist()
     megabytes = []  # after each round: the parent's, and the first worker's
     with rollout.Pool(
-        Chain,
+        Framed if frames else Chain,
         WORKERS[0] * ENVS_PER_WORKER,
         num_workers=WORKERS[0],
         seed=seed,

@@ -10,6 +10,7 @@ import numpy as np
 
 # An observation names the env instance, counts its steps, and hashes the episode's actions.
 INSTANCE, COUNT, KEY, STEP, HASH = range(5)
+CELLS = 5
 ACTIONS = 5
 _MODULUS = 1_000_003
 
@@ -61,6 +62,26 @@ class Chain(gym.Env):
         return self.obs, mixed, mixed % 2 == 0, mixed % 2 == 1, info
 
 
+class Framed(gym.ObservationWrapper):
+    """Observations of 8 KB, which workers write to blocks. All beyond the cells is their sum."""
+
+    observation_space = gym.spaces.Box(0, 2**62, (1024,), np.int64)
+
+    def __init__(self) -> None:
+        super().__init__(Chain())
+        self.arm, self.obs = self.env.arm, self.env.obs
+
+    def observation(self, cells: np.ndarray) -> np.ndarray:
+        frame = np.full(1024, cells.sum())
+        frame[:CELLS] = cells
+        return frame
+
+
+def cells_of(obs: np.ndarray) -> np.ndarray:
+    require(obs[:, CELLS:] == obs[:, :CELLS].sum(axis=1, keepdims=True), "a frame is torn")
+    return obs[:, :CELLS]
+
+
 class Transitions(NamedTuple):
     """Those of one env are in order of time. A `Rollout` has these columns too."""
 
@@ -93,7 +114,7 @@ class Ledger:
     def add(self, data: Transitions) -> None:
         if not len(data.env_id):
             return
-        obs, after = data.obs, data.next_obs
+        obs, after = cells_of(data.obs), cells_of(data.next_obs)
         expected = obs.copy()
         expected[:, COUNT] += 1
         expected[:, STEP] += 1

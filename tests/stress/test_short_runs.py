@@ -17,9 +17,10 @@ def figures(*arguments):
     return json.loads(subprocess.check_output(command, cwd=ROOT, timeout=170))
 
 
-def test_a_short_soak():
-    found = figures("tests.stress.soak", "--steps=300000", "--faults=12")
-    assert found["steps"] >= 300_000
+@pytest.mark.parametrize("steps, frames", [(300_000, "--no-frames"), (30_000, "--frames")])
+def test_a_short_soak(steps, frames):
+    found = figures("tests.stress.soak", f"--steps={steps}", "--faults=12", frames)
+    assert found["steps"] >= steps
     assert sum(found["faults"].values()) >= 12
     assert found["restarts"] >= 5
 

@@ -1,0 +1,10 @@
+from typing import final
+
+from rollout._codec.layout import Column, Layout
+
+@final
+class Frames: ...
+
+@final
+class Frame(Layout):
+    def column(self, expected_rows: int) -> Column: ...

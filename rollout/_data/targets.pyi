@@ -1,0 +1,13 @@
+from typing import final
+
+from rollout._codec.frames import Frames
+
+@final
+class Targets: ...
+
+class Planner: ...
+
+@final
+class Placement:
+    def __new__(cls, frames: Frames) -> Placement: ...
+    def close(self) -> None: ...

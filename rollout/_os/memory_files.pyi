@@ -1,0 +1,8 @@
+from typing import final
+
+@final
+class MemoryFile: ...
+
+@final
+class GuardedFile:
+    def __new__(cls, address: dict[str, int]) -> GuardedFile: ...
