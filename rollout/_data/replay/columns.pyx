@@ -11,6 +11,8 @@ from cpython.ref cimport _Py_REFCNT as Py_REFCNT
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
+from rollout._data.arrays cimport have_like_rows
+
 import numpy as np
 
 from rollout import _tree as tree
@@ -77,6 +79,8 @@ cdef class Arrays(Column):
 
     cdef cnp.ndarray checked(self, array, Side side=OBS):
         cdef cnp.ndarray empty = self.empty
+        if have_like_rows(array, empty):
+            return array
         if not (
             isinstance(array, cnp.ndarray)
             and array.dtype == empty.dtype

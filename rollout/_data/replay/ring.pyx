@@ -10,6 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from rollout._codec.values cimport new_array
+from rollout._data.arrays cimport converted
 from rollout._data.replay.columns cimport NEXT_OBS, OBS, Column, Incoming, Neighbours, Side
 
 import numpy as np
@@ -309,9 +310,7 @@ def successor_places(place, tail):
 
 
 cdef cnp.ndarray column(values, str name, Py_ssize_t rows, int dtype):
-    cdef cnp.ndarray array = cnp.PyArray_FROMANY(
-        values, dtype, 0, 0, cnp.NPY_ARRAY_CARRAY_RO | cnp.NPY_ARRAY_FORCECAST
-    )
+    cdef cnp.ndarray array = converted(values, dtype)
     if array.ndim != 1 or array.shape[0] != rows:
         raise ValueError(f"expected {name} of shape ({rows},), found {np.shape(array)}")
     return array
@@ -324,7 +323,7 @@ cdef cnp.ndarray reward_of(data, Py_ssize_t rows, tuple shape):
             f"expected reward to be numbers of shape {(rows, *shape)}, "
             f"found {reward.dtype} of shape {reward.shape}"
         )
-    return np.ascontiguousarray(reward, np.float64)
+    return converted(reward, cnp.NPY_DOUBLE)
 
 
 cdef inline int64_t* integers(cnp.ndarray array) noexcept:

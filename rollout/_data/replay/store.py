@@ -105,7 +105,7 @@ def _next_obs(data: Rollout) -> tuple[Tree, Tree, np.ndarray]:
     if "next_obs" in vars(data):  # it may have been edited
         return _listed(data.next_obs, len(data))
     successors = data.successors
-    return successors.obs, data.tails.obs, successor_places(successors.place, successors.tail)
+    return successors.obs, data._tail_obs, successor_places(successors.place, successors.tail)
 
 
 def _listed(successors: Tree, rows: int) -> tuple[Tree, Tree, np.ndarray]:
