@@ -3,6 +3,7 @@
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 
+import os
 import signal
 import sys
 import threading
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 
 cdef double INSIST_SECONDS = 0.5  # a second Ctrl-C this long after a held one goes through
 cdef object SIGINT = signal.SIGINT.value, SIGTERM = signal.SIGTERM.value
+cdef unsigned long main_thread = threading.main_thread().ident  # asking takes a microsecond
 
 
 @cython.final
@@ -104,4 +106,12 @@ def keeping_sigterm_handler():
 
 
 cdef bint on_main_thread() except -1:
-    return <unsigned long>PyThread_get_thread_ident() == threading.main_thread().ident
+    return <unsigned long>PyThread_get_thread_ident() == main_thread
+
+
+def _become_main_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+os.register_at_fork(after_in_child=_become_main_thread)
