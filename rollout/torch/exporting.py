@@ -169,7 +169,7 @@ class _General:
         if one.shape != other.shape or one.dtype == bool:
             raise _by_batch_size(_ROWS[1])
         per_row = ((other - one) / (_ROWS[1] - _ROWS[0])).astype(one.dtype)
-        return one - per_row * _ROWS[0], per_row
+        return (one - per_row * _ROWS[0]).astype(one.dtype), per_row  # NumPy 1 widens scalars
 
     def _shape(self, value: Value) -> Shape:
         if value not in self._twins:  # an input that the module does not use
