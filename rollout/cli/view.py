@@ -85,10 +85,11 @@ def plain_line(config: Config, summary: Summary) -> str:
 
 
 def closing_summary(config: Config, summary: Summary) -> Text:
-    load, stored = summary.load, summary.stored_steps
+    load = summary.load
     by_role = ", ".join(f"{r} {_number(mean)}" for r, mean in summary.mean_return_by_role.items())
     unfinished = summary.status != "finished"
     rows = {
+        "policy": config.policy.is_random and "random actions, since the config names no [policy]",
         "steps": f"{summary.steps:,} in {_duration(summary.seconds)}",
         "speed": summary.steps and f"{_rate(summary.steps_per_second)} steps/s",
         "episodes": f"{summary.episodes:,}",
@@ -101,7 +102,7 @@ def closing_summary(config: Config, summary: Summary) -> Text:
         "bottleneck": summary.bottleneck,
         "restarts": summary.restarts,
         "seed": str(summary.seed),
-        "dataset": summary.output and f"{summary.output} ({stored:,} steps)",
+        "dataset": _dataset(config, summary),
         "to go on": summary.output and unfinished and "run the same command with --resume",
     }
     text = Text()
@@ -110,6 +111,14 @@ def closing_summary(config: Config, summary: Summary) -> Text:
         if value:
             text.append(f"\n{label:{_LABEL_WIDTH}}", "dim").append(printable(str(value)))
     return text
+
+
+def _dataset(config: Config, summary: Summary) -> str:
+    if summary.output:
+        return f"{summary.output} ({summary.stored_steps:,} steps)"
+    if config.collect.episodes:
+        return "none, since an evaluation stores nothing"
+    return "none; to keep the steps, add --set output.path=FOLDER"
 
 
 def _name(config: Config) -> str:

@@ -65,6 +65,27 @@ def test_the_examples_run(example):
     assert status == 0 and out.startswith("Finished: ") and "400 in" in out
 
 
+@pytest.mark.parametrize(
+    ("settings", "is_random", "dataset"),
+    [
+        ("", True, "none; to keep the steps, add --set output.path=FOLDER"),
+        ("output.path=kept", True, "/kept (400 steps)"),
+        ("collect.episodes=4", True, "none, since an evaluation stores nothing"),
+        ("policy.factory=left:make", False, "none; to keep"),
+    ],
+)
+def test_the_summary_says_whether_actions_were_random_and_where_they_went(
+    tmp_path, settings, is_random, dataset
+):
+    (tmp_path / "run.toml").write_text(CARTPOLE.read_text())
+    (tmp_path / "left.py").write_text("def make(*_): return lambda batch: 0 * batch.env_id")
+    settings = f"{SMALL} {settings}".replace("kept", str(tmp_path / "kept"))
+    status, out, _ = cli("collect", tmp_path / "run.toml", settings=settings)
+    rows = {line[:12].strip(): line[12:] for line in out.splitlines()}
+    assert status == 0 and dataset in rows["dataset"]
+    assert rows.get("policy", "").startswith("random") == is_random
+
+
 def test_an_atari_id_names_its_package():
     assert cli("collect", CARTPOLE, settings=f"{SMALL} env.id=ale_py:ALE/Pong-v5")[0] == 0
 
