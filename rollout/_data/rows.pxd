@@ -41,6 +41,7 @@ cdef class Rows(Buffer):
     cdef Py_ssize_t count
 
     cpdef observations(self)
+    cdef Py_ssize_t end_of_run(self, Py_ssize_t start) noexcept
     cdef list views(self)
 
     cdef inline Row* row(self, Py_ssize_t index) noexcept:

@@ -121,10 +121,29 @@ cdef class Rows(Buffer):
         cdef Column column = (
             self.format.frames.rest.column(self.count) if views else self.format.column(self.count)
         )
-        cdef Py_ssize_t index
-        for index in range(self.count):
-            read_observation(self.row(index), column)
+        cdef Py_ssize_t start = 0, stop
+        cdef Cursor cursor
+        while start < self.count:
+            if self.format.frames is None:
+                stop = self.end_of_run(start)
+                (<Record>self.row(start).record).seek(&cursor, self.row(start).item.data_at)
+                column.read(&cursor, stop - start)
+            else:
+                stop = start + 1
+                read_observation(self.row(start), column)
+            start = stop
         return self.format.frames.join(column.finish(), views) if views else column.finish()
+
+    cdef Py_ssize_t end_of_run(self, Py_ssize_t start) noexcept:
+        """Of the rows whose observations follow each other in one record."""
+        cdef size_t width = self.format.observations.least_bytes
+        cdef Row* row = self.row(start)
+        cdef Row* last = self.row(self.count - 1)
+        while row < last and row[1].record == row.record:
+            if row[1].item.data_at != row.item.data_at + width:
+                break
+            row += 1
+        return row - self.row(0) + 1
 
     cdef list views(self):
         """An array for each frame, if the rows follow each other in one block. Or None."""

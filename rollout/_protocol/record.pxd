@@ -14,13 +14,14 @@ cdef enum:
 cdef enum Kind:
     ITEMS = 1
     MESSAGE = 2
+    COMMANDS = 3
 
 
-cdef enum Command:  # an item's `flags` on the way to a worker
+cdef enum Verb:
     DO_STEP, DO_RESET, DO_SET_STATE
 
 
-cdef enum Flag:  # an item's `flags` on the way back
+cdef enum Flag:  # of an item
     ALIVE = 1  # has an observation to act on
     OUTCOME = 2  # tells what an action led to
     TERMINATED = 4
@@ -40,33 +41,42 @@ cdef enum Flag:  # an item's `flags` on the way back
     VECTOR = 4096  # `reward_at` has doubles: the reward's parts, then those of the total
 
 
-cdef struct Header:  # a record is this, then values, then `items` items
+cdef struct Header:  # a record is this, then values, then `items` items or commands
     uint32_t kind
     uint32_t items
     uint64_t serial  # its number in the ring, so that a stale record cannot pass for a new one
     uint64_t busy_ns
 
 
-cdef struct Item:  # one agent's share of a command or result
+cdef struct Command:  # for one agent, or for a whole env
+    int32_t env  # its index in the worker
+    int32_t agent
+    uint16_t verb
+    uint16_t role  # that the offer is for
+    # Offsets into the record.
+    uint32_t data_at  # the action or arguments
+    uint32_t offer_at  # or 0
+
+
+cdef struct Item:  # one agent's share of a result
     int64_t life
     int64_t step  # of the observation, within its life
     int64_t t  # the env's clock; set by the parent
     double reward
     double total  # the life's rewards so far
-    int32_t env  # in a command, the index in the worker; in a result, the id, set by the parent
+    int32_t env  # set by the parent
     int32_t agent
     int32_t agent_index  # numbers the (env, agent) pairs of a pool; set by the parent
     uint16_t role
     uint16_t flags
     # Offsets into the record, 0 where there is nothing.
-    uint32_t data_at  # the observation, action or arguments
+    uint32_t data_at  # the observation
     uint32_t info_at
     uint32_t name_at
     uint32_t probe_at
     uint32_t reward_at  # a reward that is not one number
     uint32_t global_state_at
-    # In a command, the offset of an `Offer`; in a result, the number of the one taken; or 0.
-    uint32_t target
+    uint32_t target  # the number of the `Offer` that it took, or 0
 
 
 cdef struct Offer:  # of a row in a block, for the frames of an agent's next observation
@@ -101,6 +111,13 @@ cdef class Draft:
         self.count += 1
         return item
 
+    cdef inline Command* add_command(self, Verb verb, int32_t env, int32_t agent) except NULL:
+        """Its data comes next."""
+        cdef Command* command = <Command*>extend(self.items, sizeof(Command))
+        command[0] = Command(env, agent, verb, 0, self.out.size, 0)
+        self.count += 1
+        return command
+
     cdef inline Item* item(self, Py_ssize_t index) noexcept:
         return <Item*>self.items.data + index
 
@@ -115,9 +132,11 @@ cdef class Record:
     cdef Item* items  # a private copy, safe to trust once checked
     cdef object targets  # the rows that its command offered, or None
 
-    cdef int allocate(self, Py_ssize_t count) except -1
     cdef int detach(self) except -1
     cdef bytes blob(self, uint32_t offset)
+
+    cdef inline Command* commands(self) noexcept:
+        return <Command*>self.items
 
     cdef inline int seek(self, Cursor* cursor, uint32_t offset) except -1:
         """Point `cursor` at a value. It is good until Python code runs, which may detach us."""
@@ -126,4 +145,4 @@ cdef class Record:
         return 0
 
 
-cdef Record read_record(Ring ring)
+cdef Record read_record(Ring ring, size_t item_size)

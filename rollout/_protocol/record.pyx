@@ -62,12 +62,6 @@ cdef class Record:
     def __dealloc__(self):
         free(self.items)
 
-    cdef int allocate(self, Py_ssize_t count) except -1:
-        self.items = <Item*>malloc(count * sizeof(Item) + 1)
-        if self.items == NULL:
-            raise MemoryError(f"cannot allocate {count * sizeof(Item):,} bytes")
-        return 0
-
     cdef int detach(self) except -1:
         if isinstance(self.keeper, Ring):
             self.keeper = self.data[:self.size]
@@ -82,7 +76,7 @@ cdef class Record:
         return take_blob(&cursor)
 
 
-cdef Record read_record(Ring ring):
+cdef Record read_record(Ring ring, size_t item_size):
     cdef Cursor cursor
     cdef Record record = Record.__new__(Record)
     ring.read(&cursor)
@@ -92,17 +86,19 @@ cdef Record read_record(Ring ring):
     memcpy(&record.header, take(&cursor, sizeof(Header)), sizeof(Header))
     if record.header.serial != ring.count - 1:
         corrupt("it is out of order")
-    cdef size_t table_size = record.header.items * sizeof(Item)
+    cdef size_t table_size = record.header.items * item_size
     take(&cursor, table_size)  # there must be room for it
     record.size = cursor.end - record.data - table_size
-    record.allocate(record.header.items)
+    record.items = <Item*>malloc(table_size + 1)
+    if record.items == NULL:
+        raise MemoryError(f"cannot allocate {table_size:,} bytes")
     memcpy(record.items, record.data + record.size, table_size)
     return record
 
 
 def read_message(Ring ring not None):
     """The value that `write_message` queued, which must be next in the ring."""
-    cdef Record record = read_record(ring)
+    cdef Record record = read_record(ring, sizeof(Item))
     message = record.blob(sizeof(Header))
     ring.release(record.place)
     return load(message)

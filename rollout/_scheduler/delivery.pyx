@@ -1,6 +1,7 @@
 """The tables of one batch. Building them changes no state; `commit` does, in one piece."""
 
 cimport cython
+from cpython.list cimport PyList_GET_ITEM
 from libc.stdint cimport int64_t
 
 from rollout._scheduler.state cimport EnvState, Entry, Idle, PendingStep, State
@@ -19,34 +20,42 @@ cdef Delivery new_delivery(list formats, Py_ssize_t expected):
     return delivery
 
 
-cdef int add_items(
-    Delivery delivery, EnvState env, Record record, Item* items, Py_ssize_t count, int shown
+cdef inline int add_items(
+    Delivery delivery, Record record, Item* items, Py_ssize_t count, int shown
 ) except -1:
-    """Add the items that have the flags `shown` to the tables of those flags."""
+    """Add the items that have the flags `shown` to the tables of those flags. 1 if any acts."""
     cdef Py_ssize_t index, before = delivery.rows
     cdef Item* item
     for index in range(count):
         item = &items[index]
         if item.flags & shown & OUTCOME:
-            (<Rows>delivery.outcomes[item.role]).add(record, item)
+            (<Rows>PyList_GET_ITEM(delivery.outcomes, item.role)).add(record, item)
         if item.flags & shown & ALIVE:
-            (<Rows>delivery.acting[item.role]).add(record, item)
+            (<Rows>PyList_GET_ITEM(delivery.acting, item.role)).add(record, item)
             delivery.rows += 1
-    if delivery.rows > before:
-        delivery.envs.append(env)
-    return 0
+    return delivery.rows > before
 
 
-cdef int add_entry(
-    Delivery delivery, PendingStep pending, Py_ssize_t index, int64_t horizon
+cdef int add_entries(
+    Delivery delivery, PendingStep pending, Py_ssize_t start, Py_ssize_t stop, int64_t horizon
 ) except -1:
-    cdef EnvState env = <EnvState>pending.envs[index]
-    cdef Entry* entry = &pending.entries[index]
-    cdef bint acts = entry.ticket == env.ticket and env.t < horizon and not env.held
-    cdef int shown = OUTCOME | ALIVE if acts else OUTCOME
-    if entry.flags & UNPLAYED:
-        add_unplayed(delivery, pending.record, entry)
-    return add_items(delivery, env, pending.record, entry.items, entry.count, shown)
+    cdef Record record = pending.record
+    cdef Py_ssize_t index
+    cdef EnvState env
+    cdef Entry* entry
+    cdef int shown
+    for index in range(start, stop):
+        env, entry = <EnvState>PyList_GET_ITEM(pending.envs, index), &pending.entries[index]
+        shown = OUTCOME
+        if entry.ticket == env.ticket and env.t < horizon and not env.held:
+            shown |= ALIVE
+        if entry.flags & UNPLAYED:
+            add_unplayed(delivery, record, entry)
+        if not add_items(delivery, record, entry.items, entry.count, shown):
+            delivery.envs += pending.envs[start:index]  # in runs, which is quicker
+            start = index + 1
+    delivery.envs += pending.envs[start:stop]
+    return 0
 
 
 cdef int add_unplayed(Delivery delivery, Record record, Entry* entry) except -1:
@@ -132,7 +141,8 @@ cdef class Delivery:
             for index in range(env.count):
                 if env.items[index].flags & ALIVE:
                     env.items[index].t = env.t  # the clock may have been set back since it landed
-            add_items(self, env, env.record, env.items, env.count, ALIVE)
+            if add_items(self, env.record, env.items, env.count, ALIVE):
+                self.envs.append(env)
         return 0
 
     cdef int add_landed(self, list pending_steps, bint in_env_order, int64_t horizon) except -1:
@@ -141,8 +151,7 @@ cdef class Delivery:
         self.pending_steps = pending_steps
         if not in_env_order or is_in_env_order(pending_steps):
             for pending in pending_steps:
-                for index in range(len(pending.envs)):
-                    add_entry(self, pending, index, horizon)
+                add_entries(self, pending, 0, len(pending.envs), horizon)
             return 0
         entries = [
             ((<EnvState>pending.envs[index]).env_id, pending, index)
@@ -151,7 +160,7 @@ cdef class Delivery:
         ]
         entries.sort(key=itemgetter(0))
         for _, pending, index in entries:
-            add_entry(self, pending, index, horizon)
+            add_entries(self, pending, index, index + 1, horizon)
         return 0
 
     cdef int add_idle(self, EnvState env) except -1:
@@ -169,7 +178,7 @@ cdef class Delivery:
         for pending in self.pending_steps:
             pending.gone = True
             for index in range(len(pending.envs)):
-                env = <EnvState>pending.envs[index]
+                env = <EnvState>PyList_GET_ITEM(pending.envs, index)
                 entry = &pending.entries[index]
                 if entry.flags & FAILED and not entry.flags & OUTCOME:
                     continue  # its agents count as alive until the replacement's reset cuts them

@@ -1,8 +1,8 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from rollout._scheduler.state cimport EnvState
-from rollout._protocol.record cimport Draft
+from rollout._scheduler.state cimport EnvState, Group
+from rollout._protocol.record cimport Verb
 
 
 @cython.final
@@ -11,10 +11,10 @@ cdef class Outbox:
     cdef uint64_t stamp
 
     cdef list distinct(self, dict envs, list env_ids)
-    cdef Draft draft_for(self, EnvState env)
+    cdef Group enlist(self, list envs)
     cdef int add_steps(
         self, list envs, list actions, list checked, list layouts, list formats, list names
     ) except -1
-    cdef int add_command(self, EnvState env, int command, arguments) except -1
+    cdef int add_command(self, EnvState env, Verb verb, arguments) except -1
     cdef int launch(self, list pending_steps) except -1
     cdef void discard(self) noexcept

@@ -1,18 +1,27 @@
 """Commands are checked and encoded in full before any is published, so a bad one sends nothing."""
 
 cimport cython
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject
 
 from rollout._scheduler.state cimport EnvState, Group
 from rollout._codec.buffer cimport Buffer, extend, put
 from rollout._codec.layout cimport Layout
 from rollout._data.frame_blocks cimport Block
 from rollout._data.rows cimport RowFormat
-from rollout._data.targets cimport Target, Targets
-from rollout._protocol.record cimport ALIVE, DO_STEP, Draft, Item, Offer, checksum_of
+from rollout._data.targets cimport Placement, Target, Targets
+from rollout._protocol.record cimport ALIVE, DO_STEP, Command, Item, Offer, Verb, checksum_of
 from rollout._shm cimport RECORD_OVERHEAD
 
 from rollout.errors import Misfit, UsageError
 from rollout._tree import leaves
+
+
+cdef struct RoleActions:  # the objects are borrowed from the lists of one call
+    PyObject* layout
+    PyObject* batch
+    PyObject* placement
+    Py_ssize_t rows, sent
 
 
 @cython.final
@@ -36,65 +45,51 @@ cdef class Outbox:
             env.stamp = self.stamp
         return found
 
-    cdef Draft draft_for(self, EnvState env):
-        cdef Group group = env.group
+    cdef Group enlist(self, list envs):
+        """Their commands come next. They are of one group, which keeps the list."""
+        cdef Group group = (<EnvState>envs[0]).group
         if group.envs is None:
-            group.envs = []
+            group.envs = envs
             self.groups.append(group)
             group.draft.begin()
-        group.envs.append(env)
-        return group.draft
+        else:
+            group.envs += envs
+        return group
 
     cdef int add_steps(
         self, list envs, list actions, list checked, list layouts, list formats, list names
     ) except -1:
         """A step for each env, with one action for each of its agents from its role's batch."""
-        cdef Buffer counts = Buffer()
-        cdef Py_ssize_t* rows = <Py_ssize_t*>extend(counts, 2 * len(layouts) * sizeof(Py_ssize_t))
-        cdef Py_ssize_t* sent = rows + len(layouts)
-        cdef Py_ssize_t index, role = 0
-        cdef EnvState env
-        cdef Draft draft
-        cdef Item* waiting
-        cdef Item* command
+        cdef Buffer buffer = Buffer()
+        cdef RoleActions* roles = <RoleActions*>extend(buffer, len(layouts) * sizeof(RoleActions))
+        cdef Py_ssize_t index, start, stop = 0, role = 0
+        cdef Group group
         for role in range(len(layouts)):
-            rows[role] = sent[role] = 0
-        for env in envs:
-            for index in range(env.count):
-                if env.items[index].flags & ALIVE:
-                    rows[env.items[index].role] += 1
+            roles[role] = RoleActions(PyList_GET_ITEM(layouts, role), NULL, NULL, 0, 0)
+            roles[role].placement = <PyObject*>(<RowFormat>formats[role]).placement
+        for index in range(len(envs)):
+            count_rows(<EnvState>PyList_GET_ITEM(envs, index), roles)
         try:
             for role in range(len(layouts)):
                 if role == len(actions):  # it has appeared since the batch
                     actions.append(None)
                     checked.append(None)
-                if not (checked and checked[role] and checked[role][1] == rows[role]):
-                    actions[role] = conform(layouts[role], actions[role], rows[role])
-            for env in envs:
-                draft = self.draft_for(env)
-                for index in range(env.count):
-                    waiting = &env.items[index]
-                    if waiting.flags & ALIVE:
-                        role = waiting.role
-                        command = draft.add()
-                        command.flags = DO_STEP
-                        command.env = env.index
-                        command.agent = waiting.agent + waiting.env - env.env_id
-                        command.data_at = draft.out.size
-                        (<Layout>layouts[role]).pack_rows(actions[role], sent[role], 1, draft.out)
-                        if (<RowFormat>formats[role]).placement is not None:
-                            offer(env.group, formats[role], waiting, rows[role] - sent[role])
-                        sent[role] += 1
+                if not (checked and checked[role] and checked[role][1] == roles[role].rows):
+                    actions[role] = conform(layouts[role], actions[role], roles[role].rows)
+                roles[role].batch = PyList_GET_ITEM(actions, role)
+            while stop < len(envs):
+                start, stop = stop, end_of_group(envs, stop)
+                group = self.enlist(envs[start:stop])
+                for index in range(start, stop):
+                    add_step(group, <EnvState>PyList_GET_ITEM(envs, index), roles, &role)
         except Misfit as misfit:
             raise misfit.within("actions" if names is None else f"actions[{names[role]!r}]")
         return 0
 
-    cdef int add_command(self, EnvState env, int command, arguments) except -1:
-        cdef Draft draft = self.draft_for(env)
-        cdef Item* item = draft.add()
-        item.flags = command
-        item.env = env.index
-        item.data_at = draft.attach(arguments)
+    cdef int add_command(self, EnvState env, Verb verb, arguments) except -1:
+        cdef Group group = self.enlist([env])
+        group.draft.add_command(verb, env.index, 0)
+        group.draft.attach(arguments)
         return 0
 
     cdef int launch(self, list pending_steps) except -1:
@@ -118,13 +113,48 @@ cdef class Outbox:
         self.groups.clear()
 
 
-cdef int offer(Group group, RowFormat format, Item* waiting, Py_ssize_t rows_left) except -1:
-    """Tell the latest command where to put the frames that it leads to."""
-    cdef Item* command = group.draft.item(group.draft.count - 1)
-    cdef int role = group.link.own_role(waiting.role)
+cdef inline Py_ssize_t end_of_group(list envs, Py_ssize_t index) noexcept:
+    cdef PyObject* group = <PyObject*>(<EnvState>PyList_GET_ITEM(envs, index)).group
+    while index < len(envs) and <PyObject*>(<EnvState>PyList_GET_ITEM(envs, index)).group == group:
+        index += 1
+    return index
+
+
+cdef inline void count_rows(EnvState env, RoleActions* roles) noexcept:
+    cdef Py_ssize_t index
+    for index in range(env.count):
+        if env.items[index].flags & ALIVE:
+            roles[env.items[index].role].rows += 1
+
+
+cdef inline int add_step(Group group, EnvState env, RoleActions* roles, Py_ssize_t* at) except -1:
+    """`at` tells the role whose action does not fit."""
+    cdef Py_ssize_t index
+    cdef Item* acting
+    cdef RoleActions* role
+    cdef Command* command
+    for index in range(env.count):
+        acting = &env.items[index]
+        if acting.flags & ALIVE:
+            at[0], role = acting.role, &roles[acting.role]
+            command = group.draft.add_command(
+                DO_STEP, env.index, acting.agent + acting.env - env.env_id
+            )
+            (<Layout>role.layout).pack_rows(<object>role.batch, role.sent, 1, group.draft.out)
+            if role.placement != <PyObject*>None:
+                offer(group, command, <Placement>role.placement, acting, role.rows - role.sent)
+            role.sent += 1
+    return 0
+
+
+cdef int offer(
+    Group group, Command* command, Placement placement, Item* acting, Py_ssize_t rows_left
+) except -1:
+    """Tell a command where to put the frames that it leads to."""
+    cdef int role = group.link.own_role(acting.role)
     if group.targets is None:
         group.targets = Targets()
-    if role < 0 or not format.placement.assign(waiting, rows_left, group.targets):
+    if role < 0 or not placement.assign(acting, rows_left, group.targets):
         return 0
     cdef Target* target = group.targets.numbered(group.targets.count)
     cdef Block block = <Block>target.block
@@ -132,7 +162,7 @@ cdef int offer(Group group, RowFormat format, Item* waiting, Py_ssize_t rows_lef
     row.file, row.capacity, row.row = block.file.address, block.capacity, target.row
     row.number = group.targets.count
     row.checksum = checksum_of(&row)
-    command.role, command.target = role, group.draft.out.size
+    command.role, command.offer_at = role, group.draft.out.size
     return put(group.draft.out, &row, sizeof(Offer))
 
 

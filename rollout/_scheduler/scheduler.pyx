@@ -6,6 +6,7 @@ interrupt comes either before them, with nothing done, or after the pool's metho
 """
 
 cimport cython
+from cpython.list cimport PyList_GET_ITEM
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 
@@ -301,7 +302,7 @@ cdef class Scheduler:
         cdef EnvState env
         self.sizer.answer(now_ns())
         if env_ids is None:
-            envs = [env for env in self.last if env.state == State.WAITING]
+            envs = still_waiting(self.last)
         else:
             envs = self.lookup(env_ids)
             for env in envs:
@@ -362,6 +363,14 @@ cdef class Scheduler:
         link.close()
         self.links.remove(link)
         self.forget_gone()
+
+
+cdef list still_waiting(list envs):
+    cdef Py_ssize_t index
+    for index in range(len(envs)):
+        if (<EnvState>PyList_GET_ITEM(envs, index)).state != State.WAITING:
+            return [env for env in envs if (<EnvState>env).state == State.WAITING]
+    return envs
 
 
 cdef int raise_if_partial(list envs, list env_ids) except -1:

@@ -10,6 +10,7 @@ from rollout._codec.buffer cimport Buffer, corrupt, put
 from rollout._data.targets cimport Targets
 from rollout._protocol.record cimport (
     ALIVE,
+    COMMANDS,
     FILLER,
     ITEMS,
     LAST,
@@ -81,7 +82,7 @@ cdef PendingStep new_pending_step(list envs):
     if pending.entries == NULL:
         raise MemoryError
     for index in range(len(envs)):
-        env = <EnvState>envs[index]
+        env = <EnvState>PyList_GET_ITEM(envs, index)
         env.ticket += 1
         env.state = IN_FLIGHT
         pending.entries[index].ticket = env.ticket
@@ -146,7 +147,7 @@ cdef class WorkerLink:
         return self.channel.commands.grow(self.outgoing)
 
     cdef PendingStep launch(self, Group group):
-        group.draft.publish(self.channel.commands, ITEMS, 0)
+        group.draft.publish(self.channel.commands, COMMANDS, 0)
         cdef PendingStep pending = new_pending_step(group.envs)
         pending.targets = group.targets
         self.awaited.append(pending)
@@ -157,14 +158,14 @@ cdef class WorkerLink:
         if not self.awaited:
             corrupt("nobody asked for it")
         cdef PendingStep pending = self.awaited[0]
-        cdef Record record = read_record(self.channel.results)
+        cdef Record record = read_record(self.channel.results, sizeof(Item))
         cdef Py_ssize_t index, position
         cdef Entry* entry
         cdef Item* item
         cdef EnvState env
         self.check(pending, record)
         for index in range(len(pending.envs)):
-            env = <EnvState>pending.envs[index]
+            env = <EnvState>PyList_GET_ITEM(pending.envs, index)
             entry = &pending.entries[index]
             if entry.flags & (OUTCOME | MOVED):
                 env.t += 2 if entry.flags & FILLER else 1
@@ -195,7 +196,7 @@ cdef class WorkerLink:
         cdef EnvState env
         cdef Py_ssize_t index
         for index in range(len(pending.envs)):
-            env = <EnvState>pending.envs[index]
+            env = <EnvState>PyList_GET_ITEM(pending.envs, index)
             entry = &pending.entries[index]
             entry.items = item
             entry.flags = 0

@@ -1,14 +1,14 @@
 cimport cython
 
 from rollout._codec.frames cimport Frames
-from rollout._protocol.record cimport Draft, Item, Offer, Record
+from rollout._protocol.record cimport Command, Draft, Item, Offer, Record
 from rollout._os.memory_files cimport FileAddress, GuardedFile
 
 
 @cython.final
 cdef class FrameWriter:
     cdef Record record
-    cdef Item* commands  # of the env that is stepping
+    cdef Command* commands  # of the env that is stepping
     cdef Py_ssize_t count, position
     cdef dict files  # by inode
     cdef GuardedFile file  # the latest

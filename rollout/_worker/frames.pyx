@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 from rollout._codec.buffer cimport Cursor, put, take
 from rollout._codec.frames cimport Frame, Frames
 from rollout._os.memory_files cimport FileAddress, GuardedFile
-from rollout._protocol.record cimport ALIVE, Draft, Item, Offer, checksum_of
+from rollout._protocol.record cimport ALIVE, Command, Draft, Item, Offer, checksum_of
 
 cdef enum:
     # Mapped pages count in a worker's resident size, by which job schedulers judge it.
@@ -31,18 +31,18 @@ cdef class FrameWriter:
         return 0
 
     cdef bint take_offer(self, Item* item, Offer* offer) except -1:
-        cdef Item* command
+        cdef Command* command
         cdef Cursor cursor
         cdef Py_ssize_t _
         for _ in range(self.count if item.flags & ALIVE else 0):
             self.position = (self.position + 1) % self.count  # they mostly come in order
             command = &self.commands[self.position]
             if command.agent == item.agent:
-                if not command.target or command.role != item.role:
+                if not command.offer_at or command.role != item.role:
                     return False
-                self.record.seek(&cursor, command.target)
+                self.record.seek(&cursor, command.offer_at)
                 memcpy(offer, take(&cursor, sizeof(Offer)), sizeof(Offer))
-                command.target = 0
+                command.offer_at = 0
                 return offer.checksum == checksum_of(offer)
         return False
 

@@ -14,6 +14,7 @@ from rollout._protocol.record cimport (
     MOVED,
     OUTCOME,
     UNPLAYED,
+    Command,
     Item,
     Record,
 )
@@ -113,7 +114,7 @@ cdef class AgentsSlot(NamedSlot):
         self.observe(item, life, lookup(observations, life.name, "observations"), info)
         return self.put_name(item, life)
 
-    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
+    cdef int step(self, Record record, Command* commands, Py_ssize_t count) except -1:
         cdef Py_ssize_t index, living = 0
         cdef Life life
         cdef Item* item
@@ -183,7 +184,7 @@ cdef class TurnsSlot(NamedSlot):
             raise Misfit(f"expected a move, found {self.empty_games} games in a row without one")
         return self.end_episode()
 
-    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
+    cdef int step(self, Record record, Command* commands, Py_ssize_t count) except -1:
         cdef Py_ssize_t index
         cdef Life life
         actions = {}
@@ -325,7 +326,7 @@ cdef class HostSlot(Slot):
             item.info_at = self.put_info(infos[env])
         return 0
 
-    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
+    cdef int step(self, Record record, Command* commands, Py_ssize_t count) except -1:
         cdef Column column = self.role.actions.column(self.size)
         cdef Cursor cursor
         cdef Py_ssize_t env, index = 0

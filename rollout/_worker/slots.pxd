@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint16_t, uint32_t
 from rollout._codec.buffer cimport Cursor
 from rollout._codec.frames cimport Frames
 from rollout._codec.layout cimport Layout
-from rollout._protocol.record cimport MID_GAME, MONITORED, Draft, Item, Record
+from rollout._protocol.record cimport MID_GAME, MONITORED, Command, Draft, Item, Record
 from rollout._shm cimport Control
 from rollout._worker.frames cimport FrameWriter
 
@@ -57,7 +57,7 @@ cdef class Slot:
     cdef void enter(self, Phase phase) noexcept
     cdef int reset(self, seed, options) except -1
     cdef int begin(self, result) except -1
-    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1
+    cdef int step(self, Record record, Command* commands, Py_ssize_t count) except -1
     cdef list places(self)
     cdef int take_places(self, list lives) except -1
     cdef int put_name(self, Item* item, Life life) except -1
@@ -73,7 +73,7 @@ cdef class Slot:
     cdef int end_episode(self) except -1
 
 
-cdef inline object unpack_action(Life life, Record record, Item* command):
+cdef inline object unpack_action(Life life, Record record, Command* command):
     cdef Cursor cursor
     record.seek(&cursor, command.data_at)
     return life.role.actions.unpack(&cursor)

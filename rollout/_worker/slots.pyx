@@ -16,6 +16,7 @@ from rollout._protocol.record cimport (
     TERMINATED,
     TRUNCATED,
     VECTOR,
+    Command,
     Item,
     Record,
 )
@@ -115,7 +116,7 @@ cdef class Slot:
         """Start the lives in what a reset returned."""
         raise NotImplementedError
 
-    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
+    cdef int step(self, Record record, Command* commands, Py_ssize_t count) except -1:
         raise NotImplementedError
 
     cdef list places(self):
@@ -338,7 +339,7 @@ cdef class SingleSlot(Slot):
         self.life = self.new_life(0, 0, self.role_of(self, 0, 0))
         return self.observe(self.report(self.life), self.life, observation, info)
 
-    cdef int step(self, Record record, Item* commands, Py_ssize_t count) except -1:
+    cdef int step(self, Record record, Command* commands, Py_ssize_t count) except -1:
         cdef Life life = self.life
         cdef tuple result = expect_tuple(
             self.step_env(unpack_action(life, record, commands)),

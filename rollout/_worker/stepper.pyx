@@ -12,9 +12,9 @@ from rollout._protocol.record cimport (
     LAST,
     MESSAGE,
     RESET,
+    Command,
     Draft,
     Header,
-    Item,
     Record,
     read_record,
 )
@@ -67,7 +67,7 @@ cdef class Stepper:
                 break
             if not self.channel.wait(load_acquire(&self.channel.control.spin_ns.value), SLEEP_NS):
                 continue
-            record = read_record(self.channel.commands)
+            record = read_record(self.channel.commands, sizeof(Command))
             if record.header.kind == MESSAGE:
                 message = record.blob(sizeof(Header))
             else:
@@ -81,27 +81,28 @@ cdef class Stepper:
             move_thread(abs(cpu) - 1, cpu > 0)
         cdef int64_t began = now_ns()
         cdef Py_ssize_t start = 0, stop, count = record.header.items
+        cdef Command* commands = record.commands()
         self.draft.begin()
         self.frame_writer.record = record
         while start < count:
             stop = start + 1
-            while stop < count and record.items[stop].env == record.items[start].env:
+            while stop < count and commands[stop].env == commands[start].env:
                 stop += 1
-            self.answer(self.slots[record.items[start].env], record, start, stop)
+            self.answer(self.slots[commands[start].env], record, commands + start, stop - start)
             start = stop
         self.draft.publish(self.channel.results, ITEMS, now_ns() - began)
         self.doorbell.announce()
         return self.frame_writer.end_step()
 
-    cdef int answer(self, Slot slot, Record record, Py_ssize_t start, Py_ssize_t stop) except -1:
+    cdef int answer(self, Slot slot, Record record, Command* commands, Py_ssize_t count) except -1:
         """Write one env's entry, which has at least one item."""
         cdef Py_ssize_t first = self.draft.count
-        self.frame_writer.commands, self.frame_writer.count = record.items + start, stop - start
+        self.frame_writer.commands, self.frame_writer.count = commands, count
         slot.entry_flags = LAST
         slot.enter(Phase.STEP)
         try:
             if not slot.failed:
-                obey(slot, record, record.items + start, stop - start)
+                obey(slot, record, commands, count)
         except BaseException as error:  # an env's sys.exit() is its failure too
             slot.failed = True
             self.draft.rewind(slot.kept_items, slot.kept_bytes)
@@ -114,22 +115,22 @@ cdef class Stepper:
         return 0
 
 
-cdef int obey(Slot slot, Record record, Item* commands, Py_ssize_t count) except -1:
-    if commands.flags == DO_STEP and slot.started:
+cdef int obey(Slot slot, Record record, Command* commands, Py_ssize_t count) except -1:
+    if commands.verb == DO_STEP and slot.started:
         return slot.step(record, commands, count)
     slot.entry_flags |= RESET
     slot.enter(Phase.RESET)
-    if commands.flags == DO_RESET:
+    if commands.verb == DO_RESET:
         seed, options = load(record.blob(commands.data_at))
         return slot.reset(seed, options)
-    state = load(record.blob(commands.data_at)) if commands.flags == DO_SET_STATE else None
+    state = load(record.blob(commands.data_at)) if commands.verb == DO_SET_STATE else None
     if isinstance(state, GoOn):
         state.on_slot(slot)
         return 0
     if not slot.started:
         # An action for the env that this one replaces, or a state for an unseeded env.
         slot.reset(None, None)
-    if commands.flags == DO_SET_STATE:
+    if commands.verb == DO_SET_STATE:
         slot.draft.rewind(slot.kept_items, slot.kept_bytes)
         slot.begin(slot.driver.set_state(state))
         slot.annotate()
