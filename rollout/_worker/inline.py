@@ -4,8 +4,9 @@ import math
 import os
 
 from rollout._os import dup
+from rollout._os.backend import processes
 from rollout._os.interrupts import Deferral
-from rollout._os.procfs import Usage, usage_of
+from rollout._os.usage import Usage
 from rollout._protocol.messages import Functions, Plan
 from rollout._shm import Channel, Doorbell
 from rollout._worker.generators import Generators
@@ -45,7 +46,7 @@ class Inline:
             raise interrupt
 
     def usage(self) -> Usage:
-        return usage_of(self.pid)
+        return processes.usage_of(self.pid)
 
     def reap(self) -> tuple[int, str]:
         self._channel.close()

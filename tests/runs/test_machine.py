@@ -7,7 +7,7 @@ from unittest.mock import Mock, call
 
 import pytest
 
-from rollout._os import procfs
+from rollout._os.cpus import current_cpu
 from rollout._pool import placement
 from rollout.runs import machine
 from rollout.runs.machine import Reading, contention
@@ -34,12 +34,13 @@ def test_workers_are_placed_around_their_own_caller(monkeypatch, caller):
     assert placed(True) == [call(caller, onto=False)] * 3
 
 
+@pytest.mark.linux
 def test_a_thread_knows_its_cpu():
     allowed = os.sched_getaffinity(0)
     try:
         for cpu in sorted(allowed)[:2]:
             os.sched_setaffinity(0, [cpu])
-            assert procfs.current_cpu() == cpu
+            assert current_cpu() == cpu
     finally:
         os.sched_setaffinity(0, allowed)
 
