@@ -34,6 +34,7 @@ class Ragged:
 
     @property
     def lengths(self) -> np.ndarray:
+        """The number of values in each row."""
         return np.diff(self.offsets)
 
     def __len__(self) -> int:

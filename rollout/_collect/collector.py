@@ -23,15 +23,22 @@ from rollout.errors import UsageError
 
 
 class Collector(Generic[RolloutT, EpisodesT]):
-    """Envs advance at their own pace inside a call, and nothing is in flight when it returns.
+    """Runs a policy on a pool, and stores what happens as a `Rollout`.
+
+    Envs advance at their own pace inside a call, and nothing is in flight when it returns.
+    Meanwhile torch, OpenMP and BLAS keep to the cores that the workers leave. If batches take over
+    a millisecond and the pool is not `ordered`, it tries more threads, and keeps them if they gain
+    10%.
 
     Args:
         pool: It must have `autoreset`.
-        policy: `policy(batch)` returns actions or an `Act`. With roles, a dict of policies,
-            and every result is a dict by role.
-        info_keys: Keys of each step's info to store, or a dict from keys to their defaults.
+        policy: `policy(batch)` returns actions or an `Act`, and never gets zero rows. With roles, a
+            dict of policies, and every result is a dict by role.
+        info_keys: Keys of each step's info to store, or paths such as "episode.r". For keys that
+            come and go, a dict from keys to their defaults.
         record: With roles, those to store and count. By default all.
-        state_every: Keep the policy's state on every so many rows of a life, for `sequences`.
+        state_every: Keep the policy's state, for `sequences`, at each life's first row in a call
+            and every so many from there. It is in `extras["policy_state"]`.
     """
 
     @overload
@@ -83,7 +90,7 @@ class Collector(Generic[RolloutT, EpisodesT]):
 
     @property
     def policy(self) -> Any:
-        """Assign another between calls. It starts with no recurrent state."""
+        """Assign another between calls, also for one role. A new one has no recurrent state."""
         return self._loop.policies.get(None, self._loop.policies)
 
     @policy.setter
@@ -94,7 +101,10 @@ class Collector(Generic[RolloutT, EpisodesT]):
 
     @property
     def heed(self) -> Callable[[], object]:
-        """Called before each batch and while waiting. If it raises, the call stops as on Ctrl-C."""
+        """Called before each batch and while waiting. If it raises, the call stops as on Ctrl-C.
+
+        Set it to stop a call off the main thread, where Ctrl-C does not reach.
+        """
         return self._loop.heed
 
     @heed.setter
@@ -145,6 +155,10 @@ class Collector(Generic[RolloutT, EpisodesT]):
         `seed` is for these episodes only. `watch` is given the result so far twice a second, and
         once more if the call is interrupted. It raises as `collect` does, and `UsageError` while
         there are rows to `flush`.
+
+        The resets cut the episodes under way; use a second pool to leave those alone. Each env has
+        a quota, so that short episodes do not crowd out long ones. Under a monitor, an entry is a
+        whole game, however many lives a wrapper makes of it.
         """
         episodes = count("episodes", episodes)
         self._loop.need_no_rows()
@@ -154,6 +168,10 @@ class Collector(Generic[RolloutT, EpisodesT]):
         """The run's seeds, counters and kept calls, as plain data for a checkpoint.
 
         With `envs`, also the episodes under way: the envs, pickled, and the policy's state.
+
+        Classic control, MuJoCo and PettingZoo's board games can be pickled. Atari, Box2D, PyBullet,
+        mpe2 and envs that hold a window, socket or lock cannot. The policy's weights and generators
+        are not saved.
 
         Raises:
             EnvError: An env cannot be pickled with its state. The pool stays usable.
@@ -166,6 +184,10 @@ class Collector(Generic[RolloutT, EpisodesT]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on with that run: its episodes if it has them, or else ones that it has not played.
+
+        For the former, the pool must have the same env ids; otherwise it may have any size. Kept
+        calls run again, unless the script has made ones with the same code and values. A state
+        holds pickles, so load only your own.
 
         Raises:
             ValueError: It is no such state, or has other envs than the pool.

@@ -70,7 +70,7 @@ def _column(name: str) -> "lazy[np.ndarray]":
 
 
 class Infos(Sequence[dict[str, Any]]):
-    """A dict per row. They stay encoded until asked for; `column` builds none of them."""
+    """A dict per row, as `infos[i]`. They stay encoded until asked for; `column` builds none."""
 
     def __init__(self, blobs: list[bytes]) -> None:
         self.blobs = blobs
@@ -145,6 +145,7 @@ class Table(OverRows):
 
     @lazy
     def infos(self) -> Infos:
+        """Each row's info."""
         return Infos(self._rows.blobs("info"))
 
     @lazy
@@ -160,11 +161,17 @@ class Table(OverRows):
 
 
 class Standings(Table):
-    """How lives stand. `step` counts their steps so far."""
+    """How lives stand. `env_id`, `agent`, `life` and `step` are as in a `Batch`.
+
+    Attributes:
+        terminated: Whether the task has ended for the agent.
+        truncated: Whether the env has stopped the life, as at a time limit.
+        episode_over: Whether the episode has ended for the whole env.
+    """
 
     terminated = _column("terminated")
     truncated = _column("truncated")
-    episode_over = _column("episode_over")  # for the whole env, not just this agent
+    episode_over = _column("episode_over")
     _monitored = _column("monitored")
     _mid_game = _column("mid_game")
 
@@ -175,12 +182,17 @@ class Standings(Table):
 
 
 class Outcomes(Standings):
-    """What actions led to. `step` counts the steps of the life, this one included."""
+    """What actions led to. It has the columns of `Standings`, whose `step` counts this one too.
+
+    Attributes:
+        next_global_state: The global state that goes with `next_obs`, or None.
+    """
 
     next_global_state = lazy(lambda table: table._rows.global_states())
 
     @lazy
     def reward(self) -> np.ndarray:
+        """In float64."""
         return self._rows.rewards()
 
     @lazy
@@ -195,7 +207,10 @@ class Outcomes(Standings):
 
 
 class Cut(Table):
-    """Lives that a restart, reset or removal ended with no final step."""
+    """Lives that a restart, reset or removal ended with no final step.
+
+    `env_id`, `agent`, `life`, `step` and `global_state` are as in a `Batch`.
+    """
 
     global_state = lazy(lambda table: table._rows.global_states())
 
@@ -209,12 +224,27 @@ class Cut(Table):
 
 
 class Batch(Table):
-    """The rows that must act now. Everything in it belongs to the caller."""
+    """The rows that must act now. An env appears at most once, with all its acting agents.
+
+    Everything in it belongs to the caller: it is writable, never overwritten, and valid after the
+    pool has closed. Read `outcomes` first, then `cut`, then the new rows.
+
+    Attributes:
+        obs: Arrays of the shape `[rows, ...]`, nested as the space is.
+        env_id: Each row's env.
+        agent: The life's slot in its env. A new life takes the lowest free one, so it is no
+            identity.
+        life: The life's id, which derives from the seed. A pool never reuses one.
+        step: The life's steps so far.
+        first: Whether the row starts its life.
+        state: What a `Collector`'s policy returned at the life's last step. It is zeros where
+            `first`, and None until the policy has returned some.
+    """
 
     __module__ = "rollout"  # so that pickles name no private module
 
     first = _column("first")
-    state: Any = None  #: What a `Collector`'s policy returned at the life's last step.
+    state: Any = None
 
     def __init__(self, delivery: Tables, role: int) -> None:
         self._delivery = delivery
@@ -234,10 +264,12 @@ class Batch(Table):
 
     @lazy
     def outcomes(self) -> Outcomes:
+        """What earlier actions led to. In a turn-based game, a move may be many batches old."""
         return Outcomes(self._delivery.outcomes[self._role])
 
     @lazy
     def cut(self) -> Cut:
+        """Lives that a restart, reset or removal ended with no final step."""
         return Cut(self._delivery.cut(self._role))
 
     @lazy
@@ -247,7 +279,10 @@ class Batch(Table):
 
     @lazy
     def metrics(self) -> dict[str, Metric]:
-        """What the envs reported in `info["metrics"]`: numbers, or (count, sum, min, max)."""
+        """By name, a summary of what the envs reported in `info["metrics"]`.
+
+        An env reports a dict such as `{"goals": 1}`. A value may also be (count, sum, min, max).
+        """
         # A row that is not first shares its info with its outcome.
         infos = self.outcomes.infos.blobs + self.infos.take(self._rows.column("first")).blobs
         return merged(pick(infos, "metrics", None))

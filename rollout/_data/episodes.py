@@ -40,7 +40,19 @@ class Columns:
 
 @dataclass(eq=False)
 class Episodes(Columns):
-    """One entry per life that ended by itself. Returns and lengths count all of the life."""
+    """One entry per life that ended by itself. Returns and lengths count all of the life.
+
+    Attributes:
+        env_id: Its env.
+        agent: Its slot there.
+        life: Its id.
+        returns: The sum of its rewards.
+        lengths: Its steps.
+        terminated: False if it was truncated.
+        infos: That of its final step.
+        scores: What the env's monitor reported, or else `returns`; see docs/rollouts.md.
+        row: Where it ended in its rollout, or -1.
+    """
 
     __module__ = "rollout"  # so that pickles name no private module
 
@@ -50,10 +62,9 @@ class Episodes(Columns):
     returns: np.ndarray
     lengths: np.ndarray
     terminated: np.ndarray
-    infos: Infos  # of the final step
-    #: What the env's monitor reported, NaN if nothing. For an env without one, `returns`.
+    infos: Infos
     scores: np.ndarray
-    row: np.ndarray  #: Where the life ended in its rollout, or -1.
+    row: np.ndarray
 
     @classmethod
     def of(cls, outcomes: Any, rows: np.ndarray) -> "Episodes":

@@ -14,6 +14,8 @@ _NUMBERS = (float, int, np.floating, np.integer, np.bool_, Real)
 
 
 class Metric(NamedTuple):
+    """The `count`, `sum`, `min` and `max` of the values reported under one name."""
+
     count: int  # type: ignore[assignment]
     sum: float
     min: float

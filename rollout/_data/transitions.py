@@ -41,7 +41,26 @@ def new_clock() -> int:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Rollout:
-    """Transitions, ordered by (`t`, `env_id`, `agent`); see docs/collector.md."""
+    """A table of transitions, ordered by (`t`, `env_id`, `agent`); see docs/rollouts.md.
+
+    With a fixed number of agents, the columns of `collect(steps=T)` reshape to `[T, rows, ...]`.
+
+    Attributes:
+        obs: What the policy saw, nested as the space is.
+        action: What it chose.
+        reward: What that earned.
+        terminated: Whether the task ended there.
+        truncated: Whether the life was stopped or cut there.
+        env_id: The row's env.
+        agent: The life's slot in that env.
+        t: The env's steps within the call. It is negative for a move of an earlier call.
+        life: The life's id.
+        step: The life's steps so far, across calls.
+        next_row: The same life's next transition here, or -1.
+        extras: What the policy returned as `Act.extras`.
+        infos: A column for each of the collector's `info_keys`, from the info beside `next_obs`.
+        moves: By env id, the moves that turn-based envs made, the open ones included.
+    """
 
     __module__ = "rollout"  # so that pickles name no private module
 
@@ -52,10 +71,10 @@ class Rollout:
     truncated: np.ndarray
     env_id: np.ndarray
     agent: np.ndarray
-    t: np.ndarray  #: The env's steps within the call.
+    t: np.ndarray
     life: np.ndarray
-    step: np.ndarray  #: The life's steps so far, across calls.
-    next_row: np.ndarray  #: The same life's next transition here, or -1.
+    step: np.ndarray
+    next_row: np.ndarray
     extras: dict[str, Any]
     infos: dict[str, np.ndarray]
     ends: tuple[Tails, Episodes]
@@ -63,7 +82,6 @@ class Rollout:
     clock: int = field(default_factory=new_clock)
     #: Those of the policy's state.
     containers: Containers = None
-    #: By env id, the steps that turn-based envs made. The rows of their last ones are yet to come.
     moves: dict[int, int] = field(default_factory=dict)
     global_states: GlobalStates | None = None
     #: By default, what `obs[next_row]` is now.
@@ -120,7 +138,7 @@ class Rollout:
 
     @property
     def origin(self) -> np.ndarray:
-        """For each row, a number that names its pool."""
+        """For each row, a random number that names its pool, since pools may share life ids."""
         if "tails" not in vars(self):
             return self._rows.origins(len(self))
         return self.tails.origin.take(self.successors.tail)
@@ -188,11 +206,20 @@ class Rollout:
         return selected
 
     def sequences(self, length: int, burn_in: int = 0) -> Sequences:
-        """Each row in one sequence of up to `length` rows of its life, after `burn_in` others."""
+        """Each row in one sequence of up to `length` rows of its life, after `burn_in` others.
+
+        The burn-in repeats the life's earlier rows, to warm up a recurrent state. Where the rollout
+        has too few, it is padded at the front. If states were kept, sequences start only at those,
+        so with a burn-in a life's first one may be short.
+        """
         return sequences(self, length, burn_in)
 
     def map_obs(self, function: Callable[[Any], Any]) -> "Rollout":
-        """A rollout whose `obs`, `next_obs` and `bootstrap.obs` all went through `function`."""
+        """A rollout whose `obs`, `next_obs` and `bootstrap.obs` all went through `function`.
+
+        It gets batches of arrays, with each observation once, and may return another dtype, shape
+        or nesting.
+        """
         return map_obs(self, function)
 
     def _env_column(self, name: str, rows: np.ndarray) -> Tree:

@@ -161,6 +161,9 @@ class ActorCollector(EnvAccess, Generic[RolloutT, EpisodesT]):
 
         With `envs`, also the episodes under way. It then raises as `rollout.Collector`'s does,
         and `UsageError` while there are rows to `flush`.
+
+        Without `envs`, it works while the actors collect, and after a failure or `close`. It then
+        loads on any number of actors with as many envs in all.
         """
         state = resuming.save(self._supervisor, self.version, self.stats())
         if envs:

@@ -53,6 +53,9 @@ class VecEnv(entity_gym.VecEnv):
         """Each worker hosts one `create_vec_env(count, first_env_index)`, such as a Rust env.
 
         A `VecEnv` counts each agent as an env. With `agents_per_game`, no game is split.
+
+        Indices count from 0, so the shares play the games of one env of that size. They count
+        agents, so pass `first_env_index // agents_per_game` on to Rust.
         """
         games, rest = divmod(count("num_envs", num_envs), count("agents_per_game", agents_per_game))
         if rest:

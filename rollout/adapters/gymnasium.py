@@ -1,4 +1,4 @@
-"""`VectorEnv`: Gymnasium's `AsyncVectorEnv` on a pool; see docs/switching.md."""
+"""`VectorEnv`: Gymnasium's `AsyncVectorEnv` on a pool; see docs/replacements.md."""
 
 import multiprocessing
 from collections.abc import Callable, Iterable, Sequence
@@ -31,6 +31,9 @@ class VectorEnv(AsyncVectorEnv):
     """Takes the arguments of `AsyncVectorEnv`, and `num_workers`.
 
     A call that is out of order goes to the base class, so that the error is Gymnasium's own.
+
+    `num_workers` is by default one per env, unless the envs are known to keep no shared state. With
+    0, they run in this process. `max_concurrency` limits it.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's `SubprocVecEnv` and its Rocket League variant; see docs/switching.md."""
+"""Stable-Baselines3's `SubprocVecEnv` and its Rocket League variant; see docs/replacements.md."""
 
 import operator
 import warnings
@@ -53,7 +53,7 @@ class VecEnv(SubprocVecEnv):
         num_instances: How many envs to build, or "auto" for as many as CPUs and memory allow.
         wait_time: Seconds between building one env and the next.
         max_agents: The slots of every match, or of each. By default what the match declares, or
-            else the agents of its first episode.
+            else the agents of its first episode. A match that fields more is an error.
         padding: With True, rows without an agent are stepped even for a caller who has not called
             `skip_padding`.
     """
@@ -156,6 +156,7 @@ class VecEnv(SubprocVecEnv):
         self._asked = self._ask(partial(lockstep_jobs.get_attr, _dotted(attr_name)), indices)
 
     def get_attr_wait(self) -> list[Any]:
+        """The result of `get_attr_async`."""
         answer, self._asked = self._asked, None
         if answer is None:
             raise UsageError("nothing is pending: call get_attr_async() before get_attr_wait()")

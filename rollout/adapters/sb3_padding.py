@@ -1,4 +1,4 @@
-"""Keeps the padding of matches out of what SB3 learns from and reports; see docs/switching.md."""
+"""Keeps the padding of matches out of what SB3 learns and reports; see docs/replacements.md."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +20,9 @@ def skip_padding(model: Model) -> Model:
     """Give `model` a rollout buffer that leaves padding out, and return it.
 
     SB3's `VecMonitor` and `VecNormalize` around its env become those of this module.
+
+    It takes PPO, A2C, TRPO, MaskablePPO and RecurrentPPO. Call it again after `load`.
+    `num_timesteps` still counts every row.
     """
     if not isinstance(model, OnPolicyAlgorithm):
         found = type(model).__name__

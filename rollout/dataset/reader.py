@@ -31,7 +31,10 @@ def load(path: str | os.PathLike[str], *, skip_damaged: bool = False) -> "Datase
 
 
 class Dataset:
-    """`len` counts the transitions written. Iterating yields what each `write` was given."""
+    """`len` counts the transitions written. Iterating yields what each `write` was given.
+
+    Every array that it yields is writable and the caller's.
+    """
 
     def __init__(self, path: Path, skip_damaged: bool) -> None:
         self.path = path
@@ -71,10 +74,15 @@ class Dataset:
 
     @property
     def observation_space(self) -> Any:
+        """That of one row, or with roles a dict of them.
+
+        A subclass of a standard space comes back as that space, and any other as a `StandIn`.
+        """
         return self._spaces("observation_space")
 
     @property
     def action_space(self) -> Any:
+        """The same for actions."""
         return self._spaces("action_space")
 
     @property
@@ -87,6 +95,9 @@ class Dataset:
 
         With `partial`, also what there is of the others, so that every row comes exactly once.
         `role` must be one of `roles` if there are any, or it raises `ValueError`.
+
+        A life's `t` counts from the start of the rollout in which it began. Only the lives under
+        way are held in memory.
         """
         runs = groupby(self._read(self._stored, self._only(role)), itemgetter(0))
         found = (life for _, run in runs for life in lives(data[role] for _, data in run))

@@ -12,6 +12,15 @@ class StandIn:
     """Takes the place of an object that only its own class could rebuild.
 
     The object's fields can be read as attributes.
+
+    One for an object of a plain class equals only itself, and its fields, which `vars` gives, may
+    hide these two. An info that cannot be unpickled at all becomes `{"unreadable": StandIn(...)}`.
+
+    Attributes:
+        type: The name of the class.
+        value: The fields of a plain object, dataclass or enum; a container's items; a tensor's
+            array; or a codec's bytes. For anything else, its `repr`, cut to 1,000 characters. For a
+            container inside itself, or more than 64 deep, "...".
     """
 
     type: str

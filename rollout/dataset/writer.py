@@ -102,6 +102,8 @@ class Writer:
         `state_space` is that of the global states, if there are any.
         The caller may change `data` afterwards, unless `copy` is false.
 
+        A thread compresses and writes it. The call waits while 64 MiB or 32 writes are queued.
+
         Raises:
             DatasetError: The roles or spaces are not those stored, the writer is closed, or an
                 earlier write has failed.
@@ -121,7 +123,10 @@ class Writer:
                 self._changed.notify_all()
 
     def close(self) -> None:
-        """Wait until everything is on disk. It raises an error that `write` has not yet raised."""
+        """Wait until everything is on disk. It raises an error that `write` has not yet raised.
+
+        Leaving a `with` block calls it, and so does the interpreter's exit.
+        """
         if os.getpid() != self._pid:  # a forked child has neither the thread nor the lock
             return
         with Deferral():

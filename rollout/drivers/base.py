@@ -9,7 +9,11 @@ from rollout.drivers.attributes import get_attr, has_attr
 
 
 class Driver:
-    """An env with one agent. `reset` and `step` return what Gymnasium's do."""
+    """An env with one agent. `reset` and `step` return what Gymnasium's do.
+
+    Define `spaces`, `reset` and `step`. What they return is copied before the next call, so they
+    may reuse their buffers. `probe`, `apply` and `get_attr` see `env`, which is kept as `self.env`.
+    """
 
     #: Whether a reward that is no number travels as an object, instead of being an error.
     object_rewards = False
@@ -34,9 +38,11 @@ class Driver:
         return self._fixed_spaces or (self.env.observation_space, self.env.action_space)
 
     def reset(self, seed: int | None, options: Any) -> Any:
+        """Start an episode. `seed` is None, except at first and where `Pool.reset` gets one."""
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
+        """Return the observation, reward, terminated, truncated and info."""
         return self.env.step(action)
 
     def set_state(self, state: Any) -> Any:
@@ -64,12 +70,15 @@ class Driver:
         return get_attr(self.env, "state_space")
 
     def global_state(self) -> Any:
+        """The state for a central critic. By default the env's `state()`."""
         return get_attr(self.env, "state")()
 
     def render(self) -> Any:
+        """One frame, for `Pool.render`."""
         return rendering.render(self.env)
 
     def close(self) -> None:
+        """Called once, when the pool is done with the env."""
         if hasattr(self.env, "close"):
             self.env.close()
 
@@ -90,6 +99,9 @@ class TurnsDriver(Driver):
     infos). Agents with an observation and no flag act next, and all others that live wait. A life
     starts when the rewards or the observations first name it, and ends with a flag. If nobody is
     to act, `step({})` follows at once. The episode ends when no agent is left.
+
+    Name all players at the reset, so that their slots and roles are known. An agent that ends
+    without an observation has its previous one as `next_obs`, and only a new one brings it back.
     """
 
 

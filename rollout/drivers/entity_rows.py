@@ -76,6 +76,8 @@ def random_actions(
 
     `uniform(rows, draws)` returns a number in [0, 1) for each pair of a row's index and the
     number of a draw within that row. An actor that is allowed nothing picks among all choices.
+
+    `lambda rows, draws: rng.random(len(rows))` will do.
     """
     actions: dict[str, Any] = {}
     for number, (name, offer) in enumerate(obs["actions"].items()):

@@ -19,6 +19,8 @@ def recognise(env: Any) -> Driver | None:
 
 
 class GymnasiumDriver(Driver):
+    """An env with one agent, of Gymnasium or of any version of gym."""
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._api = gymnasium_api(env)

@@ -31,9 +31,10 @@ class Collector(ActorCollector[RolloutT, EpisodesT]):
     Args:
         actors: How many to start.
         cpus_per_actor: What each reserves, and by default its number of workers.
-        address: Of a cluster. By default the Ray that is initialised, or else the one that
-            `RAY_ADDRESS` names, or else a new local one.
-        placement_timeout: Seconds to wait for Ray to find room for an actor, or None.
+        address: Of a cluster, or "local" for a new Ray that reserves no CPUs. By default the Ray
+            that is initialised, or else the one that `RAY_ADDRESS` names, or else a new one.
+        placement_timeout: Seconds to wait for Ray to find room for an actor, or None. After 30, a
+            `StallWarning` names the resource that is short.
         actor_options: More of Ray's options for each actor, such as `num_gpus`.
         env, policy, options: As for `rollout.actors.Collector`.
 

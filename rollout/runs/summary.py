@@ -22,7 +22,30 @@ Status = Literal["running", "finished", "interrupted", "failed"]
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
-    """See docs/command-line.md. While `status` is "running", rates cover the last few seconds."""
+    """How a run stands. While `status` is "running", rates cover the last few seconds.
+
+    Attributes:
+        status: "running", "finished", "interrupted" or "failed".
+        seed: The config's, or the one that was drawn.
+        steps: The transitions of this run.
+        earlier_steps: Those that the dataset held before it.
+        stored_steps: Those that it holds now.
+        episodes: Lives that ended by themselves; under a monitor, the games that it reported.
+        mean_return: The mean score of those, or None. The parts of a vector reward are added up.
+        mean_length: Their mean length, or None.
+        recent_return: The mean score of the last 100.
+        mean_return_by_role: That of each role.
+        seconds: From the first step until the dataset is on disk.
+        steps_per_second: Over that time.
+        num_envs: In all.
+        num_workers: In all.
+        restarts: Of failed workers.
+        load: The mean `batch_size`, and shares of the time: `workers_busy`, `busiest_worker`,
+            `workers_cpu`, `policy_busy`, `writer_busy`, and `cpu_queue`, for which the worst-off
+            process was ready but had no CPU. `other_programs` is their share of the run's CPUs.
+        bottleneck: What limits the speed, and the setting to change.
+        output: The dataset's absolute path, or None.
+    """
 
     status: Status
     seed: int

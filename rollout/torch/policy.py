@@ -37,14 +37,18 @@ class Policy:
     see no change of mode, except in TorchScript, so they may train the module meanwhile. A
     `TensorDictModule` is called as TorchRL's collectors call it.
 
+    Integers keep their dtype, and text and objects stay arrays. bfloat16 results are stored as
+    float32. Run a lazy module once first, since autograd cannot use tensors made in inference mode.
+    A pickled policy has its own copy of the module, which loads on the CPU where there is no GPU.
+
     Args:
         module: It is not copied, so the policy always has its current weights.
         method: The name of a method to call in place of the module itself.
         info_keys: Keys of each row's info to pass as keywords, or a dict from keys to defaults.
-        threads: Torch's CPU threads during a call. More than one compete with the workers.
+        threads: Torch's CPU threads during a call. Raise it only for a large network, and lower
+            `num_workers` by as much.
         eval_mode: With False, dropout and the like are left in the mode they are in.
-        compile: Run the module on ONNX Runtime, with the same meaning. It must be on the CPU.
-            A call raises `CompileError` if the module does what a graph cannot.
+        compile: Run the module on ONNX Runtime, with the same meaning; see docs/torch.md.
     """
 
     _compile = False
@@ -170,6 +174,13 @@ def export(
     infos: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the policy, with its present weights and attributes, for `rollout.onnx.Policy`.
+
+    One graph serves every batch. So it also refuses branches on observations or noise, and branches
+    and loops on the batch size, which it seeks at 1 to 64, 100, 256 and 1,024 rows. A state starts
+    from zeros, so the module must do the same when it gets none.
+
+    Noise and `info_keys` are inputs of the file. Its metadata describes each input and output,
+    under the key "rollout".
 
     Args:
         policy: Compiled or not. A module stands for `Policy(module)`.

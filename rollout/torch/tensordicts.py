@@ -26,6 +26,13 @@ def to_tensordict(
 
     A life that goes on past the rollout ends as truncated, so estimators bootstrap it there.
 
+    - Observations are under "observation", or a Dict's own keys, and the same under "next". So is
+      "global_state".
+    - Extras are at the top, where PPO wants "action_log_prob". Infos are under "next".
+    - "is_init" marks each life's first row here.
+    - "collector" has "traj_ids", "env_id", "agent" and the original "row".
+    - A `Ragged` becomes padded "values" and a "mask".
+
     Args:
         data: With roles, that of one role.
         dtype: For all floats. By default rewards are float32, and the others keep theirs.

@@ -84,6 +84,12 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (path.parent / target).exists()] == []
 
 
+def test_the_pages_that_the_source_names_exist():
+    sources = (file for file in (ROOT / "rollout").rglob("*") if file.suffix in {".py", ".pyx"})
+    named = {page for file in sources for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named and named - set(PAGES) == set()
+
+
 def test_every_example_has_a_link_and_a_test():
     manual = "".join(page.read_text() for page in PAGES.values())
     tests = "".join(

@@ -19,13 +19,17 @@ from rollout.errors import UsageError
 
 
 class Replay:
-    """A buffer of the latest `capacity` transitions; see docs/learning.md.
+    """A buffer of the latest `capacity` transitions; see docs/recipes/off-policy.md.
+
+    Observations and actions may nest and be ragged, and each observation is stored once. Rows of
+    different rollouts are linked, in whatever order they come, if they have the same `origin` and
+    `life`, consecutive steps and the same observation between them.
 
     Args:
         n_step: The steps that a sample spans. It has fewer only where its life ends, or the later
             rows have not come.
         frame_stack: How many frames each observation stacks, or a dict of that for some of its
-            keys. Each frame is then stored once.
+            keys. Each frame is then stored once. They may lie along any axis, oldest first.
         seed: For `sample`.
     """
 

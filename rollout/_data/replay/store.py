@@ -13,16 +13,26 @@ from rollout._tree import Tree
 
 
 class Sample(NamedTuple):
-    """The target of a row is `reward + discount * value(next_obs)`."""
+    """The target of a row is `reward + discount * value(next_obs)`.
+
+    Attributes:
+        obs: Before the first step.
+        action: That of the first step.
+        reward: The discounted sum over the steps taken, in float64.
+        next_obs: After the last of them.
+        discount: Gamma to the steps taken, or 0 after termination.
+    """
 
     obs: Any
     action: Any
-    reward: np.ndarray  #: The discounted sum over the steps taken.
-    next_obs: Any  #: After the last of them.
-    discount: np.ndarray  #: Gamma to the steps taken, or 0 after termination.
+    reward: np.ndarray
+    next_obs: Any
+    discount: np.ndarray
 
 
 class SampleWithGlobalState(NamedTuple):
+    """The fields of a `Sample`, and then `global_state` and `next_global_state`."""
+
     obs: Any
     action: Any
     reward: np.ndarray

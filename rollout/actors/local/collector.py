@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 class Collector(ActorCollector[RolloutT, EpisodesT]):
     """Each actor is a process with a `Pool`, a `rollout.Collector` and a copy of the policy.
 
+    It has `Pool`'s spaces, `env_ids` and `num_envs`. An actor that is collecting runs `apply` and
+    its kin between two batches, so `flush` first to change envs between two rollouts.
+
     Args:
         env: As for `Pool`. An `ActorSpec` builds all three in the actor instead, as a config does.
         policy: As for `rollout.Collector`. It is pickled.
@@ -36,7 +39,8 @@ class Collector(ActorCollector[RolloutT, EpisodesT]):
         on_failure: With "restart", a lost actor is replaced, as is a worker inside an actor.
         max_restarts: For the actors in all, and for the workers of each.
         info_keys, record, state_every: As for `rollout.Collector`.
-        options: `Pool`'s other keywords, which describe one actor.
+        options: `Pool`'s other keywords, which describe one actor. With a `num_envs` of n, actor i
+            has the env ids from i * n.
 
     Raises:
         WorkerDied: Here or in a later call, an actor is lost and not replaced. What an actor's
