@@ -9,7 +9,7 @@ import numpy as np
 
 from rollout._codec import codecs
 from rollout._codec.pickling import Packed
-from rollout._inheritance import module_values, registry
+from rollout._inheritance import gin_bindings, module_values, registry
 
 
 class ScriptState:
@@ -23,6 +23,7 @@ class ScriptState:
         self._warnings = [each for each in warnings.filters if each[2].__module__ == "builtins"]
         self._values = module_values.export()
         self._registry = registry.export()
+        self._gin = gin_bindings.export()
         self._codecs = Packed(codecs.registered)
 
     def apply(self) -> None:
@@ -33,5 +34,6 @@ class ScriptState:
         warnings.resetwarnings()
         warnings.filters.extend(self._warnings)  # type: ignore[attr-defined]
         registry.install(self._registry)
+        gin_bindings.install(self._gin)
         module_values.install(self._values)
         codecs.registered.update(self._codecs.unpack())

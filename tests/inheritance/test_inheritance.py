@@ -91,6 +91,37 @@ def test_changed_values_reach_first_envs_replacements_and_added_ones_alike(train
     assert in_folder == [True, True]
 
 
+def test_gin_bindings_reach_the_envs(train, tmp_path):
+    module = """
+        import gin
+        from tests.support.faults import Tracer
+        gin.constant("maze.FAR", 99)
+        @gin.configurable
+        def walls(count=0): return count
+        @gin.configurable
+        class Door:
+            def __init__(self, locked=False): self.locked = locked
+        @gin.configurable
+        def learner(lock=None): pass
+        @gin.configurable
+        class Maze(Tracer):
+            def __init__(self, size=1, inner=None, door=Door, goal=0, wind=0):
+                super().__init__()
+                self.seen = [size, inner, door().locked, goal, wind]
+    """
+    (tmp_path / "maze.py").write_text(textwrap.dedent(module))
+    source = """
+        import threading, gin, maze, rollout
+        gin.parse_config(["Maze.size = 5", "Maze.inner = @hard/walls()", "hard/walls.count = 7"])
+        gin.parse_config(["Maze.door = @Door", "Door.locked = True", "Maze.goal = %maze.FAR"])
+        gin.parse_config(["WIND = 0.5", "Maze.wind = %WIND"])
+        gin.bind_parameter("learner.lock", threading.Lock())
+        with rollout.Pool(maze.Maze, 1) as pool:
+            print(*pool.get_attr("seen"), maze.Maze().seen)
+    """
+    assert train(source).strip() == "[5, 7, True, 99, 0.5] [5, 7, True, 99, 0.5]"
+
+
 def test_a_patch_of_a_librarys_env_class_and_module_reaches_envs_built_by_id(monkeypatch):
     monkeypatch.setattr(acrobot.AcrobotEnv, "LINK_MASS_1", 3.0)
     monkeypatch.setattr(acrobot, "pi", 3)
