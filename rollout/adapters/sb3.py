@@ -20,7 +20,13 @@ from rollout._pool.pool import Pool
 from rollout._pool.settings import MAX_ENVS
 from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs, sb3_masks
 from rollout.adapters.lockstep import own_errors
-from rollout.adapters.sb3_padding import AgentRolloutBuffer, VecMonitor, VecNormalize, skip_padding
+from rollout.adapters.sb3_padding import (
+    AgentRolloutBuffer,
+    VecMonitor,
+    VecNormalize,
+    protect_learner,
+    skip_padding,
+)
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
 from rollout.drivers import attributes
 from rollout.errors import UsageError
@@ -260,6 +266,10 @@ class SB3MultipleInstanceEnv(VecEnv):
         )
         super().__init__([partial(build, m) for m in matches], wait_time=wait_time, padding=True)
         self.n_agents_per_env: list[int] = np.bincount(self.env_ids).tolist()
+
+    def reset(self) -> Any:
+        protect_learner(self)  # scripts for the original do not know of `skip_padding`
+        return super().reset()
 
     @staticmethod
     def estimate_supported_processes() -> int:

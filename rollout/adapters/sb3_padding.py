@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from inspect import currentframe
+from traceback import walk_stack
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 from stable_baselines3.common import vec_env
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
@@ -35,6 +38,20 @@ def skip_padding(model: Model) -> Model:
     buffer.model = model
     _replace_wrappers(model.env)
     return model
+
+
+def protect_learner(env: Any) -> None:
+    """If a model is resetting `env` to learn, skip padding for it, or else refuse padding."""
+    rows = env._rows
+    rows.padding = True
+    for frame, _ in walk_stack(currentframe()):
+        model = frame.f_locals.get("self") if frame.f_code.co_name == "_setup_learn" else None
+        if isinstance(model, BaseAlgorithm) and getattr(model.env, "unwrapped", None) is env:
+            if isinstance(model, OnPolicyAlgorithm):
+                skip_padding(model)
+            else:
+                rows.padding = False
+            return
 
 
 class AgentRolloutBuffer(RolloutBuffer):

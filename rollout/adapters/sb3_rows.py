@@ -77,7 +77,7 @@ class AgentRows:
 
     def __init__(self, pool: Pool, max_agents: Any, padding: bool) -> None:
         self._pool = pool
-        self._padding = padding
+        self.padding = padding
         self.padding_expected = False  # set for the next step, by a buffer that leaves it out
         batch = pool.recv(wait_all=True)
         fielded = np.bincount(batch.env_id, minlength=pool.num_envs)
@@ -105,7 +105,7 @@ class AgentRows:
 
         Neither tells its env, and under a `VecMonitor` they make no call that a learner does not.
         """
-        return self._padding and any(
+        return self.padding and any(
             frame.f_globals.get("__name__") in _EVALUATORS
             and frame.f_locals["env"].num_envs == len(self.env_ids)
             for frame, _ in walk_stack(currentframe())
@@ -124,7 +124,7 @@ class AgentRows:
                 f"expected an action for each of {len(self.env_ids)} rows, found {len(actions)}"
             )
         expected, self.padding_expected = self.padding_expected, False
-        if len(self._acting) < len(self.env_ids) and not (expected or self._padding):
+        if len(self._acting) < len(self.env_ids) and not (expected or self.padding):
             row = self.active.argmin()
             raise UsageError(
                 f"row {row} is padding, since match {self.env_ids[row]} has no agent for it, and "

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpe2 import simple_spread_v4
-from stable_baselines3 import PPO
+from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
 import rollout
@@ -224,6 +224,17 @@ def test_a_function_is_called_for_each_instance(monkeypatch, num_instances):
     with closing(SB3MultipleInstanceEnv(lambda: sim_match(next(sizes)), num_instances)) as envs:
         assert envs.n_agents_per_env == [1, 4]
         assert envs.get_attr("settings", 0) == [(False, 0.5, 8, 1, 1)]
+
+
+@pytest.mark.usefixtures("rlgym_sim")
+def test_a_script_for_the_original_learns_from_no_padding():
+    with closing(SB3MultipleInstanceEnv([sim_match(3, 1), sim_match(2)])) as envs:
+        model = PPO("MlpPolicy", VecMonitor(envs), n_steps=6, batch_size=30, n_epochs=1).learn(30)
+        (learned,) = model.rollout_buffer.get()
+        assert len(learned.observations) == 24 and learned.observations[:, 0].all()
+        assert len(model.ep_info_buffer) == 8
+        with pytest.raises(rollout.UsageError, match="is padding"):
+            SAC("MlpPolicy", envs, buffer_size=100).learn(30)
 
 
 @pytest.mark.usefixtures("rlgym_sim")
