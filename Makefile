@@ -55,8 +55,10 @@ test-portable: .venv/tools build/portable/built build/portable/compiled-for-maco
 	JOBS=$(JOBS) tests/portable/run .venv/bin/python test
 
 # Under qemu, which keeps this machine's order of memory accesses, and so proves nothing about ARM's.
+# Its /proc reports CPU 0 for every process, so the test of placement cannot pass.
 test-aarch64: .venv-aarch64/built
-	tools/wheels/emulate tools/wheels/test .venv-aarch64 -n auto --timeout=1800 $(CORE_TESTS)
+	tools/wheels/emulate tools/wheels/test .venv-aarch64 -n auto --timeout=1800 $(CORE_TESTS) \
+		--deselect=tests/scheduler/test_batch_sizer.py::test_each_worker_goes_back_to_its_own_cpu
 
 lint: .venv/tools .venv/built
 	.venv/bin/ruff check .
