@@ -20,8 +20,10 @@ cdef class Targets:
     cdef Buffer targets
     cdef list blocks  # keeps them alive
     cdef uint32_t count
+    cdef size_t frame_bytes
 
     cdef int add(self, Block block, Py_ssize_t row, uint16_t role) except -1
+    cdef bint follows(self, Targets earlier) noexcept
 
     cdef inline Target* numbered(self, uint32_t number) noexcept:
         return <Target*>self.targets.data + number - 1

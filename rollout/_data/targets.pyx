@@ -47,8 +47,15 @@ cdef class Targets:
             self.blocks.append(block)
         (<Target*>extend(self.targets, sizeof(Target)))[0] = Target(<PyObject*>block, row, role)
         self.count += 1
+        self.frame_bytes += block.frames.row_bytes
         block.hold(row, row + 1)
         return 1
+
+    cdef bint follows(self, Targets earlier) noexcept:
+        if not (self.count and earlier.count):
+            return False
+        cdef Target* last = earlier.numbered(earlier.count)
+        return self.numbered(1).block == last.block and self.numbered(1).row == last.row + 1
 
 
 cdef class Planner:

@@ -14,6 +14,7 @@ cdef class BatchSizer:
     cdef double away_ns  # the caller's typical time from a batch to its actions
     cdef double batch_cpu_ns  # its time on a CPU from a batch until it asks for the next
     cdef double gather_ns  # its time to put one process step into a batch
+    cdef double copy_ns  # what it would take to copy the frames of one out of their block
     cdef int64_t asked_at, gathered_at, delivered_at, delivered_cpu
     cdef bint answered
     cdef readonly int64_t batches, rows, waiting_ns, caller_ns
@@ -21,10 +22,11 @@ cdef class BatchSizer:
     cdef void ask(self, int64_t now) noexcept
     cdef void deliver(self, Py_ssize_t process_steps, Py_ssize_t rows) noexcept
     cdef void answer(self, int64_t now) noexcept
-    cdef void land(self, double busy_ns) noexcept
+    cdef void land(self, double busy_ns, size_t frame_bytes) noexcept
     cpdef double round_ns(self) noexcept
     cdef double call_ns(self) noexcept
     cdef bint prefers_lock_step(self) noexcept
+    cdef bint prefers_views(self) noexcept
     cpdef bint caller_needs_a_cpu(self) noexcept
     cpdef int64_t worker_spin_ns(self) noexcept
     cpdef Py_ssize_t minimum(self) noexcept

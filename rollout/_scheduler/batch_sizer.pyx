@@ -7,6 +7,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 from rollout._os.calls cimport now_ns, thread_cpu_ns
 
 cdef double WAKE_NS = 8_000  # what a batch costs beyond the caller's own code
+cdef double COPIED_BYTES_PER_NS = 10
 
 
 cdef inline double track(double typical, double sample) noexcept:
@@ -46,10 +47,11 @@ cdef class BatchSizer:
         if self.batches % 16 == 1:  # this clock is a system call
             self.delivered_cpu = thread_cpu_ns()
 
-    cdef void land(self, double busy_ns) noexcept:
+    cdef void land(self, double busy_ns, size_t frame_bytes) noexcept:
         cdef double distance = min(fabs(busy_ns - self.step_ns), 4 * self.step_ns)
         self.scatter_ns += (distance - self.scatter_ns) / 32
         self.step_ns = track(self.step_ns, busy_ns)
+        self.copy_ns = track(self.copy_ns, frame_bytes / COPIED_BYTES_PER_NS)
 
     cpdef double round_ns(self) noexcept:
         """For a worker to step all its envs once."""
@@ -68,6 +70,12 @@ cdef class BatchSizer:
         cdef double slowest = self.scatter_ns * log(self.groups + 1)
         cdef double loss = max(self.round_ns() / 32, self.gather_ns * self.groups, slowest)
         return delay > self.call_ns() > max(WAKE_NS, loss - WAKE_NS)
+
+    cdef bint prefers_views(self) noexcept:
+        """Whether one more batch costs less than copying frames together into one."""
+        if self.fixed or self.ordered:
+            return False
+        return self.copy_ns > self.call_ns() + WAKE_NS and not self.prefers_lock_step()
 
     cpdef bint caller_needs_a_cpu(self) noexcept:
         """Whether copying the results out takes longer than making them, as with large images."""
@@ -89,8 +97,8 @@ cdef class BatchSizer:
             return half
         if self.prefers_lock_step():
             return self.groups
-        if self.caller_needs_a_cpu():
-            return 1  # small batches stay in its cache
+        if self.caller_needs_a_cpu() or self.prefers_views():
+            return 1  # small batches stay in its cache, or need no copy
         # The process steps that land during one call.
         cdef double enough = (self.call_ns() + WAKE_NS) * self.groups / self.round_ns()
         if self.scatter_ns > max(self.step_ns / 3, 4 * WAKE_NS):

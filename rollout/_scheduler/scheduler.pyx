@@ -115,10 +115,12 @@ cdef class Scheduler:
     cdef int land(self, WorkerLink link, uint64_t count) except -1:
         cdef PendingStep pending
         cdef Py_ssize_t index
+        cdef size_t frame_bytes
         try:
             while count:
                 pending = link.land(&self.agent_indices)
-                self.sizer.land(pending.record.header.busy_ns)
+                frame_bytes = 0 if pending.targets is None else pending.targets.frame_bytes
+                self.sizer.land(pending.record.header.busy_ns, frame_bytes)
                 for index in range(len(pending.envs)):
                     if (
                         pending.entries[index].flags & PARKED
@@ -195,6 +197,10 @@ cdef class Scheduler:
             if pending.record is not None:
                 ready.append(pending)
                 expected += pending.record.header.items
+        # After `Pool.wait`, all that was in flight comes in one batch.
+        if len(ready) > 1 and (len(ready) < len(self.pending_steps) or self.horizon < INT64_MAX):
+            if not self.lock_step and self.sizer.prefers_views():
+                ready = with_adjacent_frames(ready)
         cdef Delivery delivery = new_delivery(self.formats, expected)
         delivery.add_landed(ready, self.lock_step, self.horizon)
         return delivery
@@ -363,6 +369,19 @@ cdef class Scheduler:
         link.close()
         self.links.remove(link)
         self.forget_gone()
+
+
+cdef list with_adjacent_frames(list ready):
+    """The oldest of these process steps, and those whose frames go on from its own."""
+    cdef PendingStep pending, last = ready[0]
+    if last.targets is None:
+        return ready
+    cdef list run = [last]
+    for pending in ready:
+        if pending.targets is not None and pending.targets.follows(last.targets):
+            run.append(pending)
+            last = pending
+    return run
 
 
 cdef list still_waiting(list envs):
