@@ -20,6 +20,7 @@ CHECKED = os.environ.get("ROLLOUT_CHECKED") == "1"
 NUMPY_API = "NPY_1_22_API_VERSION"  # the first with allocators of one's own
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1"]
 FLAGS = SANITIZE if CHECKED else ["-O2", "-ftree-vectorize", "-g0"]
+FLAGS += ["-fno-plt"] * (sys.platform == "linux")  # calls into Python make one jump fewer
 FLAGS += os.environ.get("CFLAGS", "").split()  # last, so that they win
 
 # Every module depends on this file, so that a change of back end rebuilds them all.

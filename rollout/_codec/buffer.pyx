@@ -1,6 +1,6 @@
 """Checked reading and growing writing of raw bytes."""
 
-from libc.stdlib cimport free, realloc
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
 
 from rollout.errors import CorruptRecord
 
@@ -18,11 +18,11 @@ cdef class Buffer(Writer):
     """A writer on the heap."""
 
     def __dealloc__(self):
-        free(self.data)
+        PyMem_Free(self.data)
 
     cdef int grow(self, size_t needed) except -1:
         cdef size_t capacity = max(needed, 2 * self.capacity, <size_t>256)
-        cdef char* data = <char*>realloc(self.data, capacity)
+        cdef char* data = <char*>PyMem_Realloc(self.data, capacity)
         if data == NULL:
             raise MemoryError(f"cannot allocate {capacity:,} bytes")
         self.data = data

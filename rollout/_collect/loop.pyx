@@ -9,6 +9,7 @@ from rollout._data.rows cimport Rows
 from rollout._os.interrupts cimport Deferral
 from rollout._pool.core cimport Core
 from rollout._scheduler.delivery cimport Delivery
+from rollout._scheduler.scheduler cimport Scheduler
 
 from os import getpid
 
@@ -28,7 +29,8 @@ cdef class Loop:
     cdef public dict open_moves  # by the number of the role
     cdef Core core
     cdef ThreadLimit threads
-    cdef object scheduler, keeper
+    cdef Scheduler scheduler
+    cdef object keeper
     cdef dict info_keys
     cdef list record
     cdef list runners  # by the number of the role
@@ -77,7 +79,7 @@ cdef class Loop:
         while True:
             scheduler.horizon = horizon
             batches = self.core.waiting()
-            while self.act(deferral, batches) or scheduler.in_flight:
+            while self.act(deferral, batches) or scheduler.pending_steps:
                 if rows and self.opened() - self.lost >= rows:
                     break
                 batches = self.receive(deferral)
@@ -90,7 +92,7 @@ cdef class Loop:
         self.scheduler.horizon = 0
         if self.scheduler.unstarted:
             self.core.env_table.start()
-        while self.scheduler.in_flight:
+        while self.scheduler.pending_steps:
             self.receive(deferral)
         self.lost = self.opened() - self.settled()
 
@@ -103,7 +105,7 @@ cdef class Loop:
         while not complete:
             self.pay_heed(deferral)
             complete = self.core.gather_on(HEED_SECONDS)
-        cdef Delivery delivery = self.scheduler.peek()
+        delivery = self.scheduler.peek()
         batches, error = [], None
         if delivery.rows or not self.recording:
             batches = self.core.deliver(delivery)
@@ -155,9 +157,9 @@ cdef class Loop:
         try:
             if self.recording and getpid() != self.pid:  # a fork would sort its parent's arrays
                 raise UsageError("the rows belong to the process that collected them")
-            living, idle = (<Delivery>scheduler.peek_living()).acting, None
+            living, idle = scheduler.peek_living().acting, None
             moves = scheduler.turn_clocks() if self.recording else {}
-            if moves or scheduler.in_flight:  # a turn-based env may be leaving
+            if moves or scheduler.pending_steps:  # a turn-based env may be leaving
                 idle = scheduler.peek_idle().acting
             for number, role in enumerate(<list>self.core.roles):
                 if self.records(role):

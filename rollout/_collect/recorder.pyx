@@ -40,7 +40,7 @@ cdef class Recorder:
     ):
         cdef double rows = <double>lives * expected_steps
         if rows * max(format.observations.least_bytes, <size_t>64) > MOST_RESERVED_BYTES:
-            rows = lives  # the call may be meant to be interrupted, so they grow as they come
+            rows = 2 * lives  # the call may be meant to be interrupted, so they grow later
         self.store = Store(format, <Py_ssize_t>rows, lives)
         self.format, self.action_layout, self.states = format, action_layout, states
         self.info_keys, self.infos = info_keys, {key: [] for key in info_keys}

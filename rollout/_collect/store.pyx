@@ -37,8 +37,11 @@ cdef class Store:
     """One role's steps, in the order of their actions. Observations come from the records."""
 
     def __cinit__(self, RowFormat format not None, Py_ssize_t expected_steps, Py_ssize_t lives):
-        with copy_on_write():
-            self.observations = in_rounds(format, expected_steps, lives)
+        if expected_steps == lives and format.frames is None:  # one step: keep the fixed cost low
+            self.observations = in_any_order(format, lives)
+        else:
+            with copy_on_write():
+                self.observations = in_rounds(format, expected_steps, lives)
         self.tail_observations = in_any_order(format, lives)
         if format.global_state is not None:
             self.global_states = GlobalStateLog()

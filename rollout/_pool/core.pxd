@@ -1,11 +1,13 @@
 cimport cython
 
 from rollout._scheduler.delivery cimport Delivery
+from rollout._scheduler.scheduler cimport Scheduler
 
 
 @cython.final
 cdef class Core:
-    cdef readonly object settings, supervisor, scheduler, env_table
+    cdef readonly object settings, supervisor, env_table
+    cdef readonly Scheduler scheduler
     cdef public double built_at
     cdef public object earlier_counts  # of the run that this one resumes
 

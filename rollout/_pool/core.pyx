@@ -71,7 +71,7 @@ cdef class Core:
 
     cdef bint gather_on(self, timeout) except -1:
         """Go on waiting for the same batch."""
-        return self.supervisor.wait(self.scheduler.missing, timeout)
+        return self.supervisor.wait((<object>self.scheduler).missing, timeout)
 
     cdef list deliver(self, Delivery delivery):
         """A batch for each of `roles`. `send` then answers these."""

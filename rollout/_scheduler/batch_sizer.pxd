@@ -22,10 +22,11 @@ cdef class BatchSizer:
     cdef void ask(self, int64_t now) noexcept
     cdef void deliver(self, Py_ssize_t process_steps, Py_ssize_t rows) noexcept
     cdef void answer(self, int64_t now) noexcept
-    cdef void land(self, double busy_ns, size_t frame_bytes) noexcept
+    cdef void land(self, double busy_ns, size_t frame_bytes, int groups) noexcept
     cpdef double round_ns(self) noexcept
     cdef double call_ns(self) noexcept
     cdef bint prefers_lock_step(self) noexcept
+    cdef bint gathers_all(self, bint asked_for_all) noexcept
     cdef bint prefers_views(self) noexcept
     cpdef bint caller_needs_a_cpu(self) noexcept
     cpdef int64_t worker_spin_ns(self) noexcept

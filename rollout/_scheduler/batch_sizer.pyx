@@ -47,11 +47,12 @@ cdef class BatchSizer:
         if self.batches % 16 == 1:  # this clock is a system call
             self.delivered_cpu = thread_cpu_ns()
 
-    cdef void land(self, double busy_ns, size_t frame_bytes) noexcept:
+    cdef void land(self, double busy_ns, size_t frame_bytes, int groups) noexcept:
+        busy_ns /= groups
         cdef double distance = min(fabs(busy_ns - self.step_ns), 4 * self.step_ns)
         self.scatter_ns += (distance - self.scatter_ns) / 32
         self.step_ns = track(self.step_ns, busy_ns)
-        self.copy_ns = track(self.copy_ns, frame_bytes / COPIED_BYTES_PER_NS)
+        self.copy_ns = track(self.copy_ns, frame_bytes / COPIED_BYTES_PER_NS / groups)
 
     cpdef double round_ns(self) noexcept:
         """For a worker to step all its envs once."""
@@ -70,6 +71,10 @@ cdef class BatchSizer:
         cdef double slowest = self.scatter_ns * log(self.groups + 1)
         cdef double loss = max(self.round_ns() / 32, self.gather_ns * self.groups, slowest)
         return delay > self.call_ns() > max(WAKE_NS, loss - WAKE_NS)
+
+    cdef bint gathers_all(self, bint asked_for_all) noexcept:
+        """Whether the next batch will probably wait for every group."""
+        return not (self.fixed or self.ordered) and (asked_for_all or self.prefers_lock_step())
 
     cdef bint prefers_views(self) noexcept:
         """Whether one more batch costs less than copying frames together into one."""

@@ -52,9 +52,11 @@ cdef int add_entries(
         if entry.flags & UNPLAYED:
             add_unplayed(delivery, record, entry)
         if not add_items(delivery, record, entry.items, entry.count, shown):
-            delivery.envs += pending.envs[start:index]  # in runs, which is quicker
+            if start < index:
+                delivery.envs += pending.envs[start:index]  # in runs, which is quicker
             start = index + 1
-    delivery.envs += pending.envs[start:stop]
+    if start < stop:
+        delivery.envs += pending.envs[start:stop]
     return 0
 
 

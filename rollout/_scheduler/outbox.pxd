@@ -9,6 +9,7 @@ from rollout._protocol.record cimport Verb
 cdef class Outbox:
     cdef list groups  # that have commands prepared
     cdef uint64_t stamp
+    cdef bint by_worker  # a worker's groups travel as one, which saves a record each way
 
     cdef list distinct(self, dict envs, list env_ids)
     cdef Group enlist(self, list envs)

@@ -46,8 +46,12 @@ cdef class Outbox:
         return found
 
     cdef Group enlist(self, list envs):
-        """Their commands come next. They are of one group, which keeps the list."""
-        cdef Group group = (<EnvState>envs[0]).group
+        """Their commands come next. They are of one group, and the list is kept."""
+        cdef Group own = (<EnvState>envs[0]).group, group = own
+        if self.by_worker and (<Group>own.link.groups[0]).envs is not None:
+            group = own.link.groups[0]
+        if group is not own:
+            group.guest = own
         if group.envs is None:
             group.envs = envs
             self.groups.append(group)
@@ -108,9 +112,10 @@ cdef class Outbox:
 
     cdef void discard(self) noexcept:
         for group in self.groups:
-            (<Group>group).envs = (<Group>group).targets = None
+            (<Group>group).envs = (<Group>group).targets = (<Group>group).guest = None
             (<Group>group).link.outgoing = 0
         self.groups.clear()
+        self.by_worker = False
 
 
 cdef inline Py_ssize_t end_of_group(list envs, Py_ssize_t index) noexcept:

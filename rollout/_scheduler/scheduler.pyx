@@ -8,7 +8,7 @@ interrupt comes either before them, with nothing done, or after the pool's metho
 cimport cython
 from cpython.list cimport PyList_GET_ITEM
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 
 from rollout._scheduler.state cimport (
     EnvState,
@@ -38,28 +38,6 @@ STATES = ("not reset yet", "in flight", "waiting", "finished", "removed")
 
 @cython.final
 cdef class Scheduler:
-    cdef readonly Doorbell doorbell
-    cdef readonly BatchSizer sizer
-    cdef readonly list links
-    cdef readonly dict envs  # by env id, in order
-    cdef readonly list observations, actions  # layouts, by role
-    cdef readonly list formats  # the same
-    cdef public list roles  # their names; None without roles
-    cdef public int64_t horizon  # envs whose clock has reached it are kept out of batches
-    cdef public list parked  # envs that wait to move to another worker
-    cdef public bint attention  # something needs the selector loop's Python side
-    cdef public object refusal  # the error that every call raises from now on
-    cdef public bint unstarted  # some envs were never reset
-    cdef public object run_inline  # does the workers' work, where there are no workers
-    cdef list pending_steps  # in the order they were sent
-    cdef list last  # the envs of the last batch
-    cdef Outbox outbox
-    cdef int32_t agent_indices
-    cdef bint lock_step
-    cdef int64_t next_check, rest_until
-    cdef unsigned long thread
-    cdef int depth
-
     def __cinit__(self):
         self.doorbell = Doorbell()
         self.sizer = BatchSizer()
@@ -120,7 +98,7 @@ cdef class Scheduler:
             while count:
                 pending = link.land(&self.agent_indices)
                 frame_bytes = 0 if pending.targets is None else pending.targets.frame_bytes
-                self.sizer.land(pending.record.header.busy_ns, frame_bytes)
+                self.sizer.land(pending.record.header.busy_ns, frame_bytes, pending.groups)
                 for index in range(len(pending.envs)):
                     if (
                         pending.entries[index].flags & PARKED
@@ -141,7 +119,7 @@ cdef class Scheduler:
         self.next_check = now + CHECK_NS
         return True
 
-    def ask(self, bint lock_step, timeout=None):
+    cpdef bint ask(self, bint lock_step, timeout=None) except -1:
         """Start on the next batch. True if it is complete, at once or after a short poll."""
         cdef int64_t now = now_ns(), deadline = now + self.sizer.spin_ns()
         cdef bint patient
@@ -185,7 +163,7 @@ cdef class Scheduler:
 
     # Delivering
 
-    def peek(self):
+    cpdef Delivery peek(self):
         """The batch that is ready. Nothing changes until it is assigned to `delivered`."""
         cdef PendingStep pending
         cdef list ready = []
@@ -205,7 +183,7 @@ cdef class Scheduler:
         delivery.add_landed(ready, self.lock_step, self.horizon)
         return delivery
 
-    def peek_waiting(self):
+    cpdef Delivery peek_waiting(self):
         """A batch of the envs that wait for an action."""
         cdef Delivery delivery = new_delivery(self.formats, 0)
         cdef EnvState env
@@ -214,7 +192,7 @@ cdef class Scheduler:
                 delivery.add_env(env, self.horizon)
         return delivery
 
-    def peek_living(self):
+    cpdef Delivery peek_living(self):
         """The latest delivered observation of every life but the idle, also of those in flight."""
         cdef Delivery delivery = new_delivery(self.formats, 0)
         for env in self.with_leaving():
@@ -241,8 +219,11 @@ cdef class Scheduler:
 
     @delivered.setter
     def delivered(self, Delivery delivery not None):
+        cdef Py_ssize_t groups = 0
         if delivery.pending_steps is not None:
-            self.sizer.deliver(len(delivery.pending_steps), delivery.rows)
+            for pending in delivery.pending_steps:
+                groups += (<PendingStep>pending).groups
+            self.sizer.deliver(groups, delivery.rows)
             delivery.commit()
             self.forget_gone()
         self.last = delivery.envs
@@ -255,14 +236,14 @@ cdef class Scheduler:
     def in_flight(self):
         return len(self.pending_steps)
 
-    def restart_clocks(self):
+    cpdef restart_clocks(self):
         cdef EnvState env
         for env in self.envs.values():
             for idle in env.idle.values() if env.idle else ():
                 (<Idle>idle).item.t -= env.t
             env.t = 0
 
-    def turn_clocks(self):
+    cpdef dict turn_clocks(self):
         """By env id, the clocks of the turn-based envs."""
         cdef EnvState env
         return {env_id: env.t for env_id, env in self.envs.items() if env.idle is not None}
@@ -300,7 +281,7 @@ cdef class Scheduler:
         """Send `actions` to these envs or, for None, to the last batch's that still wait."""
         self.send(env_ids, self.by_role(actions), None)
 
-    def send_checked(self, list checked not None):
+    cdef send_checked(self, list checked):
         """Answer the last batch. By role: None, or what `conform` gave and for how many rows."""
         self.send(None, [each and each[0] for each in checked], checked)
 
@@ -317,6 +298,7 @@ cdef class Scheduler:
                         f"env {env.env_id} is {STATES[env.state]}, not waiting for an action"
                     )
         try:
+            self.outbox.by_worker = self.sizer.gathers_all(self.lock_step)
             self.outbox.add_steps(envs, actions, checked, self.actions, self.formats, self.roles)
             self.outbox.launch(self.pending_steps)
         finally:

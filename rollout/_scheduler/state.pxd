@@ -31,6 +31,7 @@ cdef class Group:
     cdef Draft draft  # the commands being prepared
     cdef list envs  # whose commands those are, or None
     cdef Targets targets  # that they offer, or None
+    cdef Group guest  # another of the worker's, whose commands travel with these; or None
 
 
 @cython.final
@@ -63,6 +64,7 @@ cdef class PendingStep:
     cdef list envs
     cdef Entry* entries
     cdef Targets targets  # or None
+    cdef int groups  # that travel in it
     cdef Record record  # None until it lands
     cdef bint gone  # delivered, or lost with its worker
 

@@ -77,7 +77,7 @@ cdef PendingStep new_pending_step(list envs):
     cdef PendingStep pending = PendingStep.__new__(PendingStep)
     cdef Py_ssize_t index
     cdef EnvState env
-    pending.envs = envs
+    pending.envs, pending.groups = envs, 1
     pending.entries = <Entry*>calloc(len(envs), sizeof(Entry))
     if pending.entries == NULL:
         raise MemoryError
@@ -150,6 +150,7 @@ cdef class WorkerLink:
         group.draft.publish(self.channel.commands, COMMANDS, 0)
         cdef PendingStep pending = new_pending_step(group.envs)
         pending.targets = group.targets
+        pending.groups += group.guest is not None
         self.awaited.append(pending)
         return pending
 
@@ -182,7 +183,7 @@ cdef class WorkerLink:
         pending.record, record.targets = record, pending.targets
         del self.awaited[0]
         self.in_ring.append(record)
-        self.process_steps += 1
+        self.process_steps += pending.groups
         self.busy_ns += record.header.busy_ns
         # For each group: the record that its envs wait on, the caller's batch, and the newest.
         self.reclaim(3 * len(self.groups) + 1)
