@@ -39,6 +39,26 @@ class Drawing(Null):
         return super().step(action)
 
 
+class Cameras(Drawing):
+    """Two views and a few numbers, as a robot has."""
+
+    def __init__(self) -> None:
+        super().__init__((2, 128, 128, 3), np.uint8)
+        view = gym.spaces.Box(0, 255, (128, 128, 3), np.uint8)
+        joints = gym.spaces.Box(-1, 1, (9,))
+        self.observation_space = gym.spaces.Dict(head=view, joints=joints, wrist=view)
+
+    def observe(self) -> dict:
+        return {"head": self.obs[0], "joints": np.zeros(9, np.float32), "wrist": self.obs[1]}
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        return self.observe(), super().reset()[1]
+
+    def step(self, action: int) -> tuple:
+        _, *rest = super().step(action)
+        return self.observe(), *rest
+
+
 class Waiting(Null):
     """Sleeps, as an env does that waits on a game or a server: unevenly, and long on a reset."""
 

@@ -36,6 +36,17 @@ def nested(space: gym.Space, max_rows: int) -> Policy:
     return policy
 
 
+def reading(space: gym.Space, max_rows: int) -> Policy:
+    """The same after a pass over every byte, which a mapped batch might make dearer than a copy."""
+    draw = predrawn(space, max_rows)
+
+    def policy(obs: np.ndarray) -> np.ndarray:
+        obs.max()
+        return draw(obs)
+
+    return policy
+
+
 def legal(space: gym.spaces.Discrete, max_rows: int) -> Policy:
     """A random move among those that `obs["action_mask"]` allows."""
     noise = cycle(np.random.default_rng(0).uniform(1, 2, (DRAWS, max_rows, space.n)))

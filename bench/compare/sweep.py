@@ -14,7 +14,7 @@ from bench.compare.results import Race
 from bench.compare.spec import CPUS, Contender, Workload
 from bench.compare.workloads import BINARY, GYM_SYNC, LIMIT
 
-SIZES = (1, 8, 64, 1024, 4096)
+SIZES = (1, 4, 8, 64, 1024, 4096)
 INTERFACES = [
     Contender("Pool", "pool:plain", role="rollout"),
     Contender("Collector", "pool:collector", role="rollout"),
@@ -37,6 +37,11 @@ SWEEP = [
     *(workload(f"tiny-{n}", partial(envs.Null, (1,)), n) for n in SIZES),
     *(workload(f"frames-{n}", partial(envs.Drawing, (4, 84, 84), "uint8"), n) for n in SIZES),
     *(workload(f"huge-{n}", partial(envs.Drawing, (1080, 1920, 3), "uint8"), n) for n in (1, 8)),
+    workload("cameras-16", envs.Cameras, 16),
+    replace(
+        workload("read-frames-64", partial(envs.Drawing, (4, 84, 84), "uint8"), 64),
+        policy=policies.reading,
+    ),
     real("Acrobot-v1", gym.spaces.Discrete(3)),
     real("Pendulum-v1", gym.spaces.Box(-2, 2, (1,))),
     real("Blackjack-v1", BINARY),  # a Tuple
