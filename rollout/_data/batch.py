@@ -66,7 +66,7 @@ def _splits(path: str) -> list[tuple[str, str]]:
 
 
 def _column(name: str) -> "lazy[np.ndarray]":
-    return lazy(lambda table: table._rows.column(name))
+    return lazy(name)
 
 
 class Infos(Sequence[dict[str, Any]]):

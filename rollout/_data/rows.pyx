@@ -30,7 +30,7 @@ cdef enum Form:
 
 
 cdef enum:
-    LEAST_VIEW_BYTES = 128 << 10  # less is quicker to copy than to map
+    LEAST_VIEW_BYTES = 32 << 10  # less is quicker to copy than to map
 
 
 cdef Item sample

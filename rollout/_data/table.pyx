@@ -7,12 +7,12 @@ cimport cython
 cdef class lazy:
     """An attribute that is built on first use, and then kept in the instance.
 
-    Without `build`, it is the column of its name from the instance's `_rows`.
+    `build` is a function of the instance, or the name of a column of its `_rows`.
     """
 
     cdef object build, name
 
-    def __init__(self, build=None):
+    def __init__(self, build):
         self.build = build
 
     def __set_name__(self, owner, name):
@@ -21,7 +21,8 @@ cdef class lazy:
     def __get__(self, instance, owner):
         if instance is None:
             return self
-        value = instance._rows.column(self.name) if self.build is None else self.build(instance)
+        is_column = type(self.build) is str
+        value = instance._rows.column(self.build) if is_column else self.build(instance)
         setattr(instance, self.name, value)
         return value
 
@@ -30,7 +31,7 @@ def lazy_columns(owner, *names):
     """An instance that was not given one of these attributes gets it from its `_rows`."""
     cdef lazy column
     for name in names:
-        column = lazy()
+        column = lazy(name)
         column.name = name
         setattr(owner, name, column)
 

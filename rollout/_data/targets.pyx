@@ -12,7 +12,7 @@ from rollout._os.memory_files cimport guards_are_quick
 from rollout._protocol.record cimport Item
 
 cdef enum:
-    BATCH_BLOCK_BYTES = 4 << 20  # or more, for one send; a few of them fit in a cache
+    BATCH_BLOCK_BYTES = 2 << 20  # a huge page; or more, for one send
     LEAST_SLOWLY_GUARDED_BYTES = 64 << 10  # of a row, where its guard takes system calls
 
 

@@ -59,7 +59,9 @@ cdef MemoryFile new_memory_file(size_t size):
     cdef MemoryFile file = MemoryFile.__new__(MemoryFile)
     cdef struct_stat status
     cdef int descriptor = open_memfd()
-    file.size, file.forks, file.address.descriptor = whole_pages(size), fork_count(), descriptor
+    cdef size_t spare = -size % HUGE_PAGE
+    file.size = size + spare if spare <= size // 8 else whole_pages(size)
+    file.forks, file.address.descriptor = fork_count(), descriptor
     if descriptor < 0 or ftruncate(descriptor, file.size) or fstat(descriptor, &status):
         return None
     file.address.inode, file.address.pid = status.st_ino, getpid()

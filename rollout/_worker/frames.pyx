@@ -10,7 +10,7 @@ from rollout._protocol.record cimport ALIVE, Command, Draft, Item, Offer, checks
 
 cdef enum:
     # Mapped pages count in a worker's resident size, by which job schedulers judge it.
-    MOST_MAPPED_BYTES = 4 << 20
+    MOST_MAPPED_BYTES = 8 << 20
 
 
 @cython.final

@@ -25,6 +25,7 @@ from rollout.adapters.lockstep import own_errors
 from rollout.errors import UsageError, WorkerFailure
 
 T = TypeVar("T")
+_ITERABLE = np.ndarray, Iterable  # the first is quicker to test
 
 
 class VectorEnv(AsyncVectorEnv):
@@ -104,13 +105,16 @@ class VectorEnv(AsyncVectorEnv):
     def step_async(self, actions: Any) -> None:
         if self._state is not AsyncState.DEFAULT or self.closed:
             super().step_async(actions)
-        if not isinstance(actions, Iterable):
+        if not isinstance(actions, _ITERABLE):
             raise TypeError(f"expected actions for {self.num_envs} envs, found {actions!r}")
-        if np.count_nonzero(self._needs_reset):
+        if b"\1" in self._needs_reset.tobytes():  # several times as quick as any()
             envs = np.flatnonzero(self._needs_reset).tolist()
             raise ResetNeeded(f"envs {envs} must be reset before they step")
-        with own_errors:
+        try:
             self._pool.send(actions)
+        except WorkerFailure:  # a `with` on every step would cost a tenth of a quick one
+            with own_errors:
+                raise
         self._state = AsyncState.WAITING_STEP
 
     def step_wait(self, timeout: float | None = None) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -179,15 +183,15 @@ class VectorEnv(AsyncVectorEnv):
     def _conclude(self, result: Callable[[float | None], T], timeout: float | None) -> T:
         """The result of the pending call. After a timeout or Ctrl-C, it is still pending."""
         self._overdue = True
-        with own_errors:
-            try:
-                value = result(timeout)
-            except WorkerFailure:
-                self._state, self._overdue = AsyncState.DEFAULT, False
+        try:
+            value = result(timeout)
+        except WorkerFailure:
+            self._state, self._overdue = AsyncState.DEFAULT, False
+            with own_errors:
                 raise
-            except TimeoutError:
-                message = f"the envs have not finished their {self._state.value} in {timeout} s"
-                raise multiprocessing.TimeoutError(message) from None
+        except TimeoutError:
+            message = f"the envs have not finished their {self._state.value} in {timeout} s"
+            raise multiprocessing.TimeoutError(message) from None
         self._state, self._overdue = AsyncState.DEFAULT, False
         return value
 

@@ -29,7 +29,7 @@ from rollout.adapters.sb3_padding import (
 )
 from rollout.adapters.sb3_rows import AgentRows, EnvRows
 from rollout.drivers import attributes
-from rollout.errors import UsageError
+from rollout.errors import UsageError, WorkerFailure
 
 __all__ = [
     "AgentRolloutBuffer",
@@ -121,15 +121,21 @@ class VecEnv(SubprocVecEnv):
             raise ResetNeeded("the envs must be reset before they step")
         if self.waiting:
             raise UsageError("a step is pending: call step_wait() before the next step_async()")
-        with own_errors:
+        try:
             self._rows.send(actions)
+        except WorkerFailure:  # a `with` on every step would cost a tenth of a quick one
+            with own_errors:
+                raise
         self.waiting = True
 
     def step_wait(self) -> Any:
         if not self.waiting:
             raise UsageError("no step is pending: call step_async() before step_wait()")
-        with own_errors:
+        try:
             batch = self._pool.recv(wait_all=True)
+        except WorkerFailure:
+            with own_errors:
+                raise
         self.waiting = False
         return self._rows.read_step(batch, self.reset_infos)
 

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollout import _tree as tree
+from rollout._codec.values import load_dicts
 from rollout._data.batch import Batch, Outcomes
 from rollout._pool.arguments import count
 from rollout._pool.pool import Pool
@@ -200,7 +201,7 @@ class AgentRows:
 
 
 def _step_infos(outcomes: Outcomes, ended: np.ndarray) -> list[Info]:
-    infos = list(outcomes.infos)
+    infos = load_dicts(outcomes.infos.blobs)
     for info in infos:
         info["TimeLimit.truncated"] = False
     for row in ended.tolist():
