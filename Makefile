@@ -34,7 +34,7 @@ LOWEST_TESTS := tests/numpy1 $(CORE_TESTS) tests/failures/test_interrupts.py \
 # Gymnasium 1.1's own wrappers fail the first, and it asserts where the second expects a TypeError.
 NEWER_GYMNASIUM := $(addprefix --deselect=tests/adapters/test_gymnasium.py::test_, \
 	equals_sync_vector_env_under_wrappers misuse_raises_and_loses_nothing)
-SANITIZED_TESTS ?= $(CORE_TESTS) tests/failures/test_damage.py
+SANITIZED_TESTS ?= $(CORE_TESTS) tests/pool/test_frames.py tests/failures/test_damage.py
 FUZZ ?= --pools 500 --values 100000
 
 .PHONY: run test test-numpy1 test-portable test-aarch64 lint sanitize docs wheels bench

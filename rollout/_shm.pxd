@@ -9,6 +9,7 @@ cdef enum:
     MAX_ORDER = 34
     RINGS = 3
     RECORD_OVERHEAD = 32  # at most, for its link and padding
+    RARE_BYTES = 16 << 20  # a record this large is worth discarding, if others are small
 
 
 # A word with one writer, 128 bytes from the next, since CPUs fetch cache lines in pairs.
@@ -70,6 +71,7 @@ cdef class Ring(Writer):
     cdef uint64_t available(self) noexcept nogil
     cdef int read(self, Cursor* record) except -1
     cdef uint64_t place(self) noexcept
+    cdef void discard(self, uint64_t place, size_t size) noexcept
     cdef void release(self, uint64_t place) noexcept
 
 

@@ -100,6 +100,8 @@ cdef class Ring(Writer):
             return None
         self.read(&record)
         message = record.at[:record.end - record.at]
+        if len(message) >= RARE_BYTES:  # such as the bounds of a space of frames
+            self.discard(self.place(), len(message))
         self.release(self.place())
         return message
 
@@ -181,6 +183,12 @@ cdef class Ring(Writer):
 
     cdef uint64_t place(self) noexcept:
         return <uint64_t>self.order << OFFSET_BITS | (self.head - sizeof(Link))
+
+    cdef void discard(self, uint64_t place, size_t size) noexcept:
+        """Free the pages of that many bytes before `place`, which is not yet released."""
+        cdef int64_t stop = place & ((1ULL << OFFSET_BITS) - 1)
+        stop += overflow_offset(self.number, place >> OFFSET_BITS)
+        discard_pages(self.overflow, stop - size, size)
 
     cdef void release(self, uint64_t place) noexcept:
         cdef unsigned order

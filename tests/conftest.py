@@ -44,6 +44,8 @@ OUR_DESCRIPTORS = (
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(specs):
     """With a /dev/shm each, no test is blamed for what another has left there."""
+    if sys.platform != "linux":
+        return
     for spec in specs:
         spec.python = shlex.join(with_own_dev_shm([sys.executable]))
 
@@ -83,6 +85,8 @@ def pytest_runtest_protocol():
 def held():
     """Children, descriptors of the kinds that a pool opens, and segments' names in /dev/shm."""
     found = {f"child {child.pid}" for child in psutil.Process().children() if not is_helper(child)}
+    if sys.platform != "linux":
+        return found
     for entry in os.scandir("/proc/self/fd"):
         if (target := os.readlink(entry.path)).startswith(OUR_DESCRIPTORS):
             found.add(f"descriptor {entry.name} {target}")

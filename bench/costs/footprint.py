@@ -17,6 +17,7 @@ from bench.compare.report import table
 
 MB = 1e6
 WORKER_TARGET_MB = 15
+LARGE_FRAMES_TARGET_MB = 200
 ROLLOUT_TARGET = 1.2
 START_TARGET = 1.5
 
@@ -37,6 +38,17 @@ with rollout.Pool(envs.{env}, 64, num_workers=2, seed=0) as pool:
     for _ in range(2000):
         pool.send(np.zeros(len(pool.recv()), np.int64))
     print(max(psutil.Process(each["pid"]).memory_info().rss for each in pool.stats()["workers"]))
+"""
+
+LARGE_FRAMES_MEMORY = """
+import numpy as np, rollout
+from bench import envs
+with rollout.Pool(lambda: envs.Drawing((5_000_000,), np.float32), 2, num_workers=1) as pool:
+    sizes = []
+    for _ in range(1300):  # past the ends of episodes
+        pool.send(np.zeros(len(pool.recv()), np.int64))
+        sizes.append(pool.stats()["workers"][0]["memory_bytes"])
+    print(np.median(sizes))
 """
 
 # Growth in resident size sees what tracemalloc cannot: shared memory, and C's own allocations.
@@ -120,6 +132,13 @@ def main(*, rounds: Annotated[int, Parameter(validator=Number(gt=0))] = 7) -> No
     rows = [
         worker_memory("cartpole"),
         worker_memory("image"),
+        row(
+            "a worker with large frames",
+            run(LARGE_FRAMES_MEMORY) / MB,
+            LARGE_FRAMES_TARGET_MB,
+            " MB",
+            "the median, with 2 envs of 20 MB frames that take 140 MB themselves",
+        ),
         rollout_memory("cartpole", calls=40),
         rollout_memory("image", calls=4),
         start_up(

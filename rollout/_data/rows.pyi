@@ -4,7 +4,8 @@ from typing import Any, final
 import numpy as np
 
 from rollout._codec.buffer import Buffer
-from rollout._codec.layout import Layout
+from rollout._codec.layout import Column, Layout
+from rollout._data.targets import Placement
 
 @final
 class RowFormat:
@@ -14,6 +15,12 @@ class RowFormat:
     def observations(self) -> Layout: ...
     @property
     def global_state(self) -> Layout | None: ...
+    @property
+    def placement(self) -> Placement | None: ...
+
+@final
+class FramesColumn(Column):
+    def finish(self) -> Any: ...
 
 @final
 class Rows(Buffer):

@@ -23,7 +23,7 @@ from rollout._protocol.record cimport (
     Record,
     read_record,
 )
-from rollout._shm cimport Channel
+from rollout._shm cimport RARE_BYTES, Channel
 
 
 cdef extern from "Python.h":
@@ -232,9 +232,16 @@ cdef class WorkerLink:
             record = self.in_ring[0]
             if in_use:
                 record.detach()
+            if record.size >= RARE_BYTES and is_bypassed(self.in_ring[len(self.in_ring) - 1]):
+                self.channel.results.discard(record.place, record.size)
             self.channel.results.release(record.place)
             del self.in_ring[0]
         return 0
+
+
+cdef inline bint is_bypassed(Record latest) noexcept:
+    """Whether frames go to blocks, so that the ring is large only for the ends of episodes."""
+    return latest.targets is not None and latest.size < RARE_BYTES
 
 
 cdef inline bint was_offered(Targets targets, Item* item) noexcept:

@@ -314,6 +314,18 @@ def test_a_batch_that_the_policy_keeps_does_not_keep_its_rollout():
         check(obs, values)
 
 
+@pytest.mark.linux
+def test_a_ring_does_not_keep_the_memory_of_spaces_and_first_frames():
+    space = spaces.Box(0, 255, (20 << 20,), np.uint8)
+    with rollout.Pool(partial(Painter, space), 1, seed=1) as pool:
+        for _ in range(20):
+            batch = pool.recv()
+            check(batch.outcomes.next_obs, batch.outcomes.reward)
+            pool.send(zeros(batch))
+        pool.recv()
+        assert psutil.Process(pool.stats()["workers"][0]["pid"]).memory_info().shared < 100 * 2**20
+
+
 def test_keeping_every_batch_takes_few_descriptors():
     with rollout.Pool(partial(Painter, HUGE), 4, num_workers=1) as pool:
         before, kept = psutil.Process().num_fds(), []
