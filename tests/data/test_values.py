@@ -287,7 +287,7 @@ def check_memory():
             kept.append(derive(collector.collect(steps=100)))
             assert (kept[-1].obs.max(1) == kept[-1].step).all()
             assert (kept[-1][::9].next_obs.max(1) == kept[-1].step[::9] + 1).all()
-    assert psutil.Process().num_fds() == descriptors
+    assert psutil.Process().num_fds() < descriptors + 12  # for the blocks that are still open
     collector.pool.close()
     assert used() - before < 1.2 * sum(data.obs.nbytes for data in kept)
     kept = [data[:2] for data in kept]

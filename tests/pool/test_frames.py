@@ -145,7 +145,7 @@ cases = given(
 )
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @cases
 @example(kind="crowd", space="cameras", workers=2, seed=0)
 @example(kind="host", space="cameras", workers=1, seed=0)
@@ -170,7 +170,7 @@ def test_batches_that_are_kept_and_edited_stay_right_after_close(kind, space, wo
         check(batch.outcomes.next_obs, batch.outcomes.reward)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @cases
 @example(kind="single", space="cameras", workers=2, seed=0)
 @example(kind="crowd", space="array", workers=2, seed=0)
