@@ -66,7 +66,7 @@ def test_epsilon_greedy_follows_its_schedule():
 
 @pytest.mark.parametrize("compile", [False, True])
 def test_a_recurrent_actor_gets_its_state_back(compile):
-    torch.manual_seed(0)  # a few networks keep the pole up, and no episode ends
+    torch.manual_seed(1)  # some networks keep the pole up, and no episode ends
     memory = modules.LSTMModule(4, 3, in_key="observation", out_key="hidden")
     actor = TensorDictSequential(memory, Keyed(lambda h: h.argmax(1) % 2, ["hidden"], ["action"]))
     with rollout.Pool("CartPole-v1", 2, num_workers=0, seed=0) as pool:
