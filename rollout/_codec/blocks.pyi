@@ -1,3 +1,6 @@
+import numpy as np
+
+def copy_column(array: np.ndarray) -> np.ndarray: ...
 def keep_spares(wanted: bool) -> None: ...
 
 __pyx_capi__: dict[str, object]

@@ -56,6 +56,16 @@ cdef inline long long misfit(void* block, size_t size) noexcept:
     return llabs(<long long>(block_size(block) - size))
 
 
+def copy_column(cnp.ndarray array not None):
+    if cnp.PyArray_NBYTES(array) < LARGE:
+        return array.copy()
+    usual = PyDataMem_SetHandler(capsule)
+    try:
+        return array.copy()
+    finally:
+        PyDataMem_SetHandler(usual)
+
+
 cdef void* allocate(void* _, size_t size) noexcept:
     """Any spare is resized before a new block is made, so there are never more than were in use."""
     global spare_count

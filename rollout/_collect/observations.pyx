@@ -6,6 +6,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from rollout._codec.blocks cimport new_column
 from rollout._codec.buffer cimport Buffer, Cursor, extend, put
 from rollout._codec.frames cimport Frame, Frames
 from rollout._codec.layout cimport Tensor
@@ -213,7 +214,7 @@ cdef class Placed(Observations):
 
 cdef cnp.ndarray new_rows(Tensor tensor, Py_ssize_t rows):
     tensor.dims[0] = rows
-    return new_array(tensor.ndim + 1, tensor.dims, tensor.type_number)
+    return new_column(tensor.ndim + 1, tensor.dims, tensor.type_number, rows * tensor.least_bytes)
 
 
 cdef reordered(observations, cnp.ndarray order, Py_ssize_t rows):

@@ -96,7 +96,7 @@ cdef class Sorted:
         if is_small_and_own(obs):  # then it can be one of the two
             data.obs, self.kept_obs = copy_of(obs), obs
         else:
-            data.obs, self.kept_obs = two_copies(obs)
+            data.obs, self.kept_obs = two_copies(obs, True)
         self.tail_obs = store.tail_observations.finish(self.tail_order, store.tail_count)
         if store.global_states is not None:
             data.global_states = self.global_states()

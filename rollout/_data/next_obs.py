@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollout import _tree as tree
+from rollout._codec.blocks import copy_column
 from rollout._codec.values import dump
 from rollout._data.frame_blocks import unmap_block, view_of
 from rollout._data.links import pick_successors, same_rows, tail_numbers
@@ -77,14 +78,17 @@ def _tails(next_row: np.ndarray) -> np.ndarray:
     return tail_numbers(np.ascontiguousarray(next_row, np.int64))
 
 
-def two_copies(obs: Tree) -> tuple[Tree, Tree]:
-    """One for the caller to edit and one to keep. If they are large, they share their pages."""
+def two_copies(obs: Tree, unshared: bool = False) -> tuple[Tree, Tree]:
+    """One for the caller to edit and one to keep. If they are large, they share their pages.
+
+    If nobody else has `obs`, it can be one of the two.
+    """
     if type(obs) is np.ndarray:
-        return _two_copies(obs)
+        return _two_copies(obs, unshared)
     kept: list[Any] = []
 
     def split(array: Any) -> Any:
-        editable, own = _two_copies(array)
+        editable, own = _two_copies(array, unshared)
         kept.append(own)
         return editable
 
@@ -92,7 +96,7 @@ def two_copies(obs: Tree) -> tuple[Tree, Tree]:
     return editable, tree.map_arrays(lambda _: next(copies), obs)
 
 
-def _two_copies(array: Any) -> tuple[Any, Any]:
+def _two_copies(array: Any, unshared: bool) -> tuple[Any, Any]:
     if not isinstance(array, np.ndarray):
         return array, array  # a tensor in place of `obs`, which is never taken for a successor
     if array.dtype.hasobject:
@@ -102,7 +106,7 @@ def _two_copies(array: Any) -> tuple[Any, Any]:
     if (view := view_of(array)) is not None:
         return view, array
     if not worth_mapping(array.nbytes):
-        return array.copy(), array.copy()
+        return copy_column(array), array if unshared and array.flags.owndata else array.copy()
     if (shared := lend(array)) is None:
         with copy_on_write():
             array = array.copy()
