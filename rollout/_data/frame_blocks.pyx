@@ -148,6 +148,7 @@ cdef class Blocks:
             self.seal_old()
             block = new_block(self, rows)
         if block is None:
+            self.closed = not self.blocks  # if not even one can be had, do not ask for every row
             return None
         self.blocks.append(block)
         return new_hold(block, 0, rows)

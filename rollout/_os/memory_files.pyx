@@ -64,6 +64,8 @@ cdef MemoryFile new_memory_file(size_t size):
     file.forks, file.address.descriptor = fork_count(), descriptor
     if descriptor < 0 or ftruncate(descriptor, file.size) or fstat(descriptor, &status):
         return None
+    if status.st_nlink:  # gVisor, which cannot free part of a file, so a batch would keep it all
+        return None
     file.address.inode, file.address.pid = status.st_ino, getpid()
     file.data = mapped(descriptor, file.size, MAP_SHARED)
     if file.data == NULL:
