@@ -156,6 +156,7 @@ cdef class Blocks:
     # These make no containers, so the garbage collector cannot release a row in their midst.
 
     cdef int seal_old(self) except -1:
+        """Before a new block is made, so the spares among them are of no use."""
         cdef Block block
         cdef Py_ssize_t index, newer = 0
         cdef size_t newer_bytes = 0
@@ -165,7 +166,7 @@ cdef class Blocks:
             old = newer >= RECENT and newer_bytes >= RECENT_BYTES
             if newer >= MOST_OPEN or (old and 0 < 2 * block.held < block.capacity):
                 self.seal(index)
-            elif not (block.held or block.file.is_ours_alone()):
+            elif not block.held and (newer >= RECENT or not block.file.is_ours_alone()):
                 self.seal(index)
             newer, newer_bytes = newer + 1, newer_bytes + block.file.size
         return 0

@@ -36,12 +36,14 @@ from tests.stress.soak_env import (
     cells_of,
     require,
 )
+from tests.support.memory import block_megabytes
 
 FAULTS = [*ENV_FAULTS, "kill", "stop", "interrupt", "interrupt", "interrupt", "add", "remove"]
 ENVS_PER_WORKER = 64
 WORKERS = range(2, 5)
 HANG_SECONDS = 120  # for one round
 GROWTH_MB = 20  # from the second quarter of the run to the last
+MOST_BLOCK_MB = 600  # for rounds of 10,000 frames
 INTERRUPTIBLE = {
     method.__code__ for method in (rollout.Pool.recv, rollout.Pool.send, rollout.Collector.collect)
 }
@@ -200,7 +202,10 @@ def main(
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
             soak.round(fault, -((soak.ledger.steps - steps) // (faults - done)))
             first = pool.stats()["workers"][0]
-            megabytes.append((me.memory_info().rss / 1e6, first["memory_bytes"] / 1e6))
+            # Blocks come and go with the sizes of the rounds, so they have a bound instead.
+            own = me.memory_info().rss - frames * me.memory_info().shared
+            require(not frames or block_megabytes() < MOST_BLOCK_MB, "blocks have piled up")
+            megabytes.append((own / 1e6, first["memory_bytes"] / 1e6))
             if done % 50 == 49:
                 print(f"{done + 1} faults, {soak.ledger.steps:,} steps", file=sys.stderr)
         while soak.ledger.steps < steps:
