@@ -92,7 +92,8 @@ def test_workers_pay_no_memory_for_torch_and_have_one_blas_thread():
             np.ones((300, 300)) @ np.ones((300, 300))
             own = psutil.Process().memory_full_info().uss
             return own < 25e6, len(os.listdir("/proc/self/task")), os.environ["NUMBA_NUM_THREADS"]
-        state = lambda: (dict(os.environ), torch.get_num_threads(), threadpoolctl.threadpool_info())
+        pools = lambda: {each["filepath"]: each for each in threadpoolctl.threadpool_info()}
+        state = lambda: (dict(os.environ), torch.get_num_threads(), pools())
         before = state()
         with rollout.Pool(Tracer, 1) as pool:
             print(*pool.apply(look)[0], before == state())
