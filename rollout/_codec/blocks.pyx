@@ -18,7 +18,7 @@ from rollout._os.pages cimport (
     keep_spare_pages,
 )
 from rollout._os.calls cimport block_size, offer_pages, prefer_huge_pages
-from rollout._codec.values cimport new_array
+from rollout._codec.values cimport is_plain_array, new_array
 
 cnp.import_array()
 
@@ -57,13 +57,13 @@ cdef inline long long misfit(void* block, size_t size) noexcept:
 
 
 def copy_column(cnp.ndarray array not None):
-    if cnp.PyArray_NBYTES(array) < LARGE:
+    if not is_plain_array(array):
         return array.copy()
-    usual = PyDataMem_SetHandler(capsule)
-    try:
-        return array.copy()
-    finally:
-        PyDataMem_SetHandler(usual)
+    cdef cnp.ndarray copy = new_column(
+        array.ndim, cnp.PyArray_DIMS(array), cnp.PyArray_TYPE(array), cnp.PyArray_NBYTES(array)
+    )
+    cnp.PyArray_CopyInto(copy, array)
+    return copy
 
 
 cdef void* allocate(void* _, size_t size) noexcept:
