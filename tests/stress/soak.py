@@ -36,7 +36,7 @@ from tests.stress.soak_env import (
     cells_of,
     require,
 )
-from tests.support.memory import block_megabytes
+from tests.support.memory import block_megabytes, memory_in_use
 
 FAULTS = [*ENV_FAULTS, "kill", "stop", "interrupt", "interrupt", "interrupt", "add", "remove"]
 ENVS_PER_WORKER = 64
@@ -203,7 +203,8 @@ def main(
             soak.round(fault, -((soak.ledger.steps - steps) // (faults - done)))
             first = pool.stats()["workers"][0]
             # Blocks come and go with the sizes of the rounds, so they have a bound instead.
-            own = me.memory_info().rss - frames * me.memory_info().shared
+            memory = memory_in_use()
+            own = memory.rss - frames * memory.shared
             require(not frames or block_megabytes() < MOST_BLOCK_MB, "blocks have piled up")
             megabytes.append((own / 1e6, first["memory_bytes"] / 1e6))
             if done % 50 == 49:

@@ -1,4 +1,4 @@
-"""The memory of blocks, which counts in a resident size only while its pages are mapped in."""
+"""Measures of memory that a plain resident size gets wrong."""
 
 import ctypes
 import os
@@ -6,8 +6,15 @@ import re
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
+
+
+def memory_in_use():
+    """This process's, without the freed heap: malloc keeps up to 64 MB of it, as it happens."""
+    ctypes.CDLL(None).malloc_trim(0)
+    return psutil.Process().memory_info()
 
 
 def blocks_in(pid):
@@ -19,6 +26,7 @@ def blocks_in(pid):
 
 
 def block_megabytes():
+    """Blocks count in a resident size only while their pages are mapped in."""
     pages = 0
     for start, stop in blocks_in(os.getpid()):
         exists = (ctypes.c_ubyte * ((stop - start) // PAGE))()
