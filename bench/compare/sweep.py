@@ -12,7 +12,7 @@ from bench.compare.races import run_race
 from bench.compare.report import NOTHING, per_second, table
 from bench.compare.results import Race
 from bench.compare.spec import CPUS, Contender, Workload
-from bench.compare.workloads import BINARY, GYM_SYNC, LIMIT
+from bench.compare.workloads import BINARY, GYM_SYNC, LIMIT, STORED
 
 SIZES = (1, 4, 8, 64, 1024, 4096)
 INTERFACES = [
@@ -24,7 +24,7 @@ INTERFACES = [
 
 
 def workload(name: str, make_env: object, num_envs: int, actions: gym.Space = BINARY) -> Workload:
-    contenders = [LIMIT, GYM_SYNC, *INTERFACES]
+    contenders = [LIMIT, GYM_SYNC, STORED, *INTERFACES]
     return Workload(name, make_env, num_envs, actions, [], contenders, policy=policies.nested)
 
 
@@ -57,22 +57,33 @@ SWEEP = [
 
 
 def main(*names: str, rounds: int = 3, seconds: float = 0.25) -> None:
-    """Print steps per second and shares of the limit, for the named workloads or all."""
-    columns = [contender.name for contender in (LIMIT, GYM_SYNC, *INTERFACES)]
+    """Print steps per second for the named workloads or all.
+
+    Beside each interface's are its share of the limit, and its ratio to the serial loop that does
+    the same job.
+    """
+    columns = [contender.name for contender in (LIMIT, GYM_SYNC, STORED, *INTERFACES)]
     rows = []
     for each in SWEEP:
         if each.name in names or not names:
             race = run_race(each, each.contenders, rounds, seconds)
-            worst = min(race.ratio(interface.name, "limit") or math.inf for interface in INTERFACES)
+            worst = min(to_serial(race, interface.name) or math.inf for interface in INTERFACES)
             rows.append((worst, [each.name, *(cell(race, name) for name in columns)]))
     print(table(["workload", *columns], [row for _, row in sorted(rows)]))
+
+
+def to_serial(race: Race, name: str) -> float | None:
+    return race.ratio(name, (STORED if name == "Collector" else GYM_SYNC).name)
 
 
 def cell(race: Race, name: str) -> str:
     entry, share = race.find(name), race.ratio(name, "limit")
     if entry is None or share is None:
         return "failed" if any(each.name == name for each in race.entries) else NOTHING
-    return per_second(entry.rate) + (f" ({share:.0%})" if entry.role == "rollout" else "")
+    if entry.role != "rollout":
+        return per_second(entry.rate)
+    ratio = to_serial(race, name)
+    return f"{per_second(entry.rate)} ({share:.0%}" + (f", {ratio:.2f}x)" if ratio else ")")
 
 
 if __name__ == "__main__":

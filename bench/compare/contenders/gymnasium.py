@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from bench.compare.contenders import Counts, without_filler
+from bench.compare.contenders import Counts, arrays_in, moderate_steps, without_filler
 from bench.compare.spec import Workload
 
 
@@ -30,19 +30,28 @@ def batched(workload: Workload) -> Counts:
     return _step(workload, workload.make_env(workload.num_envs))
 
 
-def stored(workload: Workload, steps: int) -> Counts:
+def stored(workload: Workload, steps: int | None = None) -> Counts:
     """A serial loop that keeps its rollout in arrays allocated once."""
     with closing(SyncVectorEnv([workload.make_env] * workload.num_envs, copy=False)) as envs:
         policy = workload.make_policy()
         obs, _ = envs.reset(seed=0)
-        all_obs, actions = (np.empty((steps, *a.shape), a.dtype) for a in (obs, policy(obs)))
+        steps = steps or moderate_steps(obs, workload.num_envs)
+        # Without `copy`, each step fills the same arrays.
+        columns = [(_rows_like(array, steps), array) for array in arrays_in(obs)]
+        actions = _rows_like(policy(obs), steps)
         rewards = np.empty((steps, workload.num_envs))
         terminated, truncated = np.empty((2, steps, workload.num_envs), bool)
         while True:
             for t in range(steps):
-                all_obs[t], actions[t] = obs, policy(obs)
+                for column, array in columns:
+                    column[t] = array
+                actions[t] = policy(obs)
                 obs, rewards[t], terminated[t], truncated[t], _ = envs.step(actions[t])
             yield without_filler(terminated.ravel(), truncated.ravel())
+
+
+def _rows_like(array: np.ndarray, steps: int) -> np.ndarray:
+    return np.empty((steps, *array.shape), array.dtype)
 
 
 def _build_and_step(workload: Workload, build: Callable[..., VectorEnv], settings: dict) -> Counts:

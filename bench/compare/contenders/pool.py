@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any
 
 import rollout
-from bench.compare.contenders import Counts
+from bench.compare.contenders import Counts, moderate_steps
 from bench.compare.spec import CPUS, Workload
-from rollout._tree import leaves
 
 
 def plain(workload: Workload, **settings: Any) -> Counts:
@@ -20,12 +19,10 @@ def batched(workload: Workload, hosts: int = CPUS) -> Counts:
 
 
 def collector(workload: Workload, steps: int | None = None, **settings: Any) -> Counts:
-    """By default, `steps` are as many as keep a rollout of a moderate size."""
     with rollout.Pool(workload.make_env, workload.num_envs, seed=0, **settings) as pool:
         policy = workload.make_policy()
         collector = rollout.Collector(pool, lambda batch: policy(batch.obs))
-        row_bytes = sum(leaf[0].nbytes for leaf in leaves(pool.recv().obs) if leaf.dtype != object)
-        steps = steps or min(128, max(4, 2**27 // (row_bytes * workload.num_envs)))
+        steps = steps or moderate_steps(pool.recv().obs, workload.num_envs)
         while True:
             data = collector.collect(steps=steps)  # A learner holds the last one meanwhile.
             yield len(data)

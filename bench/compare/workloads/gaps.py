@@ -14,10 +14,10 @@ from bench.compare.workloads import (
     LIMIT,
     ROLLOUT,
     SB3_SUBPROC,
+    STORED,
 )
 
 FEW = 8
-STORED = Contender("gymnasium-stored", "gymnasium:stored")
 
 
 def stored(name: str, make_env: Callable, num_envs: int, target: float, steps: int) -> Workload:
