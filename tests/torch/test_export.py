@@ -16,6 +16,7 @@ from rollout import Act, Misfit, UsageError
 from rollout._data.batch import Infos
 from rollout.actors.noise import reseed
 from rollout.torch import CompileError, Normalizer, Policy, export
+from tests import ROOT
 from tests.torch.support import Net, assert_close, batch_of, normal_batch
 
 BOX = spaces.Box(-9, 9, (4,))
@@ -140,6 +141,18 @@ def test_what_one_graph_cannot_do_is_refused(exported, tmp_path, function, messa
     with pytest.raises(CompileError, match=message):
         exported(Net(function))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_check_is_quoted_without_the_authors_folders(exported, tmp_path):
+    def sample(_, x):
+        normal = D.Normal(x, x.sum(1, keepdim=True) + 99)
+        return normal.sample()
+
+    policy, batch = exported(Net(sample)), normal_batch(3)
+    batch.obs[:] = -99
+    with pytest.raises(ValueError, match=r"at test_export.py:\d+: .*D.Normal"):
+        policy(batch)
+    assert str(ROOT).encode() not in (tmp_path / "agent.onnx").read_bytes()
 
 
 def test_a_file_from_elsewhere(tmp_path):

@@ -4,6 +4,7 @@ import linecache
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -311,8 +312,8 @@ def place(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
     """The innermost line of the user's code among these frames, or on the stack."""
     for frame, line in ((f, f.f_lineno) for f in _frames()) if frames is None else frames:
         if not is_library(frame.f_globals.get("__name__")):
-            file = frame.f_code.co_filename
-            return f", at {file}:{line}: {linecache.getline(file, line).strip()}"
+            file = frame.f_code.co_filename  # without its folder, since exported files quote this
+            return f", at {Path(file).name}:{line}: {linecache.getline(file, line).strip()}"
     return ""
 
 
