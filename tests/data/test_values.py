@@ -21,6 +21,7 @@ from rollout import _tree as tree
 from tests import ROOT
 from tests.support.envs import Counter, zeros
 from tests.support.helpers import output_of
+from tests.support.memory import memory_in_use
 from tests.support.rollouts import assert_same, store
 
 BOX = spaces.Box(1, 9, (3,))
@@ -278,7 +279,7 @@ def test_memory_follows_the_columns():
 
 def check_memory():
     def used():
-        return psutil.Process().memory_full_info().pss
+        return memory_in_use().pss
 
     collector, kept = frames(1 << 16), []
     before, descriptors = used(), psutil.Process().num_fds()

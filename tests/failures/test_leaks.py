@@ -190,8 +190,9 @@ def test_running_out_of_descriptors_is_an_error_that_leaks_none():
 
 def test_memory_stays_flat_under_ever_new_names_and_keys():
     source = """
-        import itertools, numpy as np, psutil, rollout
+        import itertools, numpy as np, rollout
         from tests.support.faults import ACTIONS, OBSERVATIONS
+        from tests.support.memory import memory_in_use
         class Mayflies(rollout.drivers.AgentsDriver):
             numbers, obs = itertools.count(), np.int64([0, 0, 0])
             def spaces(self, agent):
@@ -207,7 +208,7 @@ def test_memory_stays_flat_under_ever_new_names_and_keys():
                 ends = (collector.collect(steps=20).episodes for _ in range(calls))
                 lives = sum(len(list(episodes.infos)) for episodes in ends)
                 worker = pool.stats()["workers"][0]["memory_bytes"]
-                print(psutil.Process().memory_info().rss, worker)
+                print(memory_in_use().rss, worker)
         print(lives)
     """
     *sizes, lives = map(int, output_of(source).split())

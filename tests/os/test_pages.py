@@ -1,14 +1,13 @@
 """The memory of large columns is used again, but never while anything can still see it."""
 
 import numpy as np
-import psutil
 import pytest
 from gymnasium import spaces
 
 import rollout
 from tests.support.envs import Counter
 from tests.support.helpers import output_of
-from tests.support.memory import block_megabytes
+from tests.support.memory import block_megabytes, memory_in_use
 
 MEGABYTE = 1 << 20
 
@@ -58,7 +57,7 @@ def check_spares():
     collector = collector_of(255)
 
     def resident():
-        usage = psutil.Process().memory_info()
+        usage = memory_in_use()
         return usage.rss - usage.shared + block_megabytes() * MEGABYTE
 
     for _ in range(3):

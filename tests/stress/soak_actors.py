@@ -24,6 +24,7 @@ import rollout
 from rollout.actors import Collector
 from tests.stress.soak import GROWTH_MB, HANG_SECONDS, insist
 from tests.stress.soak_env import ACTIONS, ENV_FAULTS, Chain, Ledger, require
+from tests.support.memory import memory_in_use
 
 FAULTS = [*ENV_FAULTS, "kill", "stop", "interrupt", "interrupt", *["kill actor"] * 3]
 ACTORS, WORKERS, ENVS = 2, 2, 64  # the last two for each actor
@@ -129,7 +130,7 @@ def main(
         for done, fault in enumerate(plan):
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
             soak.round(fault, -((soak.ledger.steps - steps) // (faults - done)))
-            megabytes.append(me.memory_info().rss / 1e6)
+            megabytes.append(memory_in_use().rss / 1e6)
     faulthandler.cancel_dump_traceback_later()
     require(not me.children() and me.num_fds() == descriptors, "a process or a file is left")
     _, early, _, late = map(np.median, np.array_split(megabytes, 4))

@@ -14,7 +14,7 @@ PAGE = os.sysconf("SC_PAGE_SIZE")
 def memory_in_use():
     """This process's, without the freed heap: malloc keeps up to 64 MB of it, as it happens."""
     ctypes.CDLL(None).malloc_trim(0)
-    return psutil.Process().memory_info()
+    return psutil.Process().memory_full_info()
 
 
 def blocks_in(pid):
