@@ -9,6 +9,7 @@ from gymnasium import spaces
 from rollout._protocol.seeds import seed_global_generators
 from rollout.drivers.base import Driver, derives_from
 from rollout.drivers.protocols import bounds_of, has_gym_methods
+from rollout.drivers.resets import refuse_options
 
 
 def recognise(env: Any) -> Driver | None:
@@ -26,8 +27,7 @@ class DmEnvDriver(Driver):
         self._fixed_spaces = _space(env.observation_spec()), _space(env.action_spec())
 
     def reset(self, seed: int | None, options: Any) -> Any:
-        if options:
-            raise TypeError(f"expected no options, since a dm_env takes none, found {options!r}")
+        refuse_options(options)
         seed_global_generators(seed)
         generator = getattr(getattr(self.env, "task", None), "random", None)  # dm_control's
         generator = getattr(self.env, "random_state", generator)  # that of its composer

@@ -15,6 +15,7 @@ from rollout._tree import Ragged
 from rollout.drivers.base import Driver, HostDriver
 from rollout.drivers.entity_packing import EntityPacker
 from rollout.drivers.entity_rows import CATEGORICAL, GLOBAL, SELECT, Schema, row
+from rollout.drivers.resets import refuse_options
 from rollout.errors import Misfit
 
 GLOBAL_ENTITY = "__global__"
@@ -45,6 +46,7 @@ class _EntityBase(Driver):
 
 class EntityDriver(_EntityBase):
     def reset(self, seed: int | None, options: Any) -> Any:
+        refuse_options(options)
         seed_global_generators(seed)
         skipped = []
         while (observation := self.env.reset()).done:
@@ -80,6 +82,7 @@ class EntityHostDriver(_EntityBase, HostDriver):
         self._empty_row = self._packer.read(empty)
 
     def reset(self, seed: int | None, options: Any) -> Any:
+        refuse_options(options)
         seed_global_generators(seed)
         if seed is not None and self._rebuild is not None:
             old, self.env = self.env, self._rebuild(seed)

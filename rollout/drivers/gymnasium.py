@@ -11,6 +11,7 @@ from rollout._protocol.seeds import seed_global_generators
 from rollout.drivers.attributes import ANY_KEYWORD, layers, parameters, reset_keywords
 from rollout.drivers.base import Driver
 from rollout.drivers.protocols import from_gym, has_gym_methods
+from rollout.drivers.resets import refuse_options
 from rollout.errors import Misfit
 
 
@@ -77,8 +78,8 @@ class GymApi:
     def any_reset(self, **keywords: Any) -> Any:
         """A reset that may give the observations of several agents or envs."""
         seed, options = keywords.get("seed"), keywords.get("options")
-        if options and not self._takes_options:
-            raise TypeError(f"expected no options, since reset() takes none, found {options!r}")
+        if not self._takes_options:
+            refuse_options(options)
         if seed is not None and "seed" not in self._names:
             self._seed(seed)
         if not self._takes_seed:

@@ -9,6 +9,7 @@ from rollout.drivers.attributes import has_attr, layers, parameters, reset_keywo
 from rollout.drivers.base import AgentsDriver, Driver
 from rollout.drivers.gymnasium import GymApi, is_list_of, split_done
 from rollout.drivers.protocols import from_gym, has_gym_methods
+from rollout.drivers.resets import reset_match
 
 
 def recognise(env: Any) -> Driver | None:
@@ -33,9 +34,11 @@ class ListsDriver(AgentsDriver):
         self._first = first
 
     def reset(self, seed: int | None, options: Any) -> Any:
-        seed_global_generators(seed)
         first, self._first = self._first, None
-        return self._by_agent(self.env.reset() if first is None else first), None
+        if first is None or options:
+            return self._by_agent(reset_match(self.env, seed, options)), None
+        seed_global_generators(seed)
+        return self._by_agent(first), None
 
     def set_state(self, state: Any) -> Any:
         return self._by_agent(self.env.set_state(state)), None
@@ -72,15 +75,15 @@ class UndecidedDriver(ListsDriver):
         self._is_match: bool | None = None
 
     def reset(self, seed: int | None, options: Any) -> Any:
-        if self._is_match:
-            return super().reset(seed, options)
         if self._is_match is None:
             observation, info = self._api.any_reset(seed=seed)
             self._is_match = self._api.shows_match(observation)
-            if self._is_match:
+            if self._is_match and not options:
                 return self._by_agent(observation), None
             if not options:
                 return {0: observation}, {0: info}
+        if self._is_match:
+            return super().reset(seed, options)
         observation, info = self._api.reset(seed=seed, options=options)
         return {0: observation}, {0: info}
 

@@ -1,5 +1,6 @@
 """Wrappers that report a game's score: `RecordEpisodeStatistics`, and SB3's `Monitor`."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from operator import eq, is_
@@ -14,6 +15,8 @@ _KINDS = (
     ("gym", "RecordEpisodeStatistics", "episode_returns", is_),
     ("stable_baselines3", "Monitor", "rewards", is_),
 )
+
+_COUNTER = "rollout_count_games"
 
 Call = Callable[..., Any]  # (method, *arguments), with a result for each of a host's envs
 
@@ -43,6 +46,12 @@ def hosted_monitors(driver: HostDriver) -> list[Monitor | None]:
         return _in_subprocesses(host.call, driver.size)
     if derives_from(host, "stable_baselines3", "SubprocVecEnv"):
         return _in_subprocesses(host.env_method, driver.size)
+    if derives_from(host, "gym", "AsyncVectorEnv") and hasattr(host, "call"):  # 0.21 has none
+        host.set_attr(_COUNTER, _GameCounter())
+        return [
+            Monitor(partial(_games, host.call, env), eq) if games else None
+            for env, games in enumerate(host.call(_COUNTER))
+        ]
     envs = getattr(host, "envs", None)
     if isinstance(envs, list | tuple) and len(envs) == driver.size:
         return list(map(_innermost, envs))
@@ -64,6 +73,27 @@ def _in_subprocesses(call: Call, size: int) -> list[Monitor | None]:
     if all(call("has_wrapper_attr", "episode_start_time")):
         return [Monitor(partial(_start_time, call, env), eq) for env in range(size)]
     return [None] * size
+
+
+class _GameCounter:
+    """Runs in a subprocess of gym, whose envs cannot be asked whether they have an attribute."""
+
+    def __init__(self) -> None:
+        self._monitor: Monitor | None = None
+        self._games = 0
+
+    def __call__(self) -> int:
+        """How many games it has seen begin: none without a monitor."""
+        # gym's worker loop, which calls this, does not pass its env.
+        self._monitor = self._monitor or _innermost(sys._getframe(1).f_locals.get("env"))
+        if self._monitor:
+            self._monitor.note_reset()
+            self._games += not self._monitor.mid_game
+        return self._games
+
+
+def _games(call: Call, env: int) -> int:
+    return call(_COUNTER)[env]
 
 
 def _start_time(call: Call, env: int) -> float:

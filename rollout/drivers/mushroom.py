@@ -9,6 +9,7 @@ from gymnasium import spaces
 from rollout._protocol.seeds import seed_global_generators
 from rollout.drivers.base import Driver, derives_from
 from rollout.drivers.protocols import box_between
+from rollout.drivers.resets import refuse_options
 
 
 def recognise(env: Any) -> Driver | None:
@@ -27,6 +28,7 @@ class MushroomDriver(Driver):
         self._steps = 0
 
     def reset(self, seed: int | None, options: Any) -> Any:
+        refuse_options(options)
         if seed is not None:
             seed_env(self.env, seed)
         return self._begin(self.env.reset())

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rollout.drivers.base import Driver, TurnsDriver, derives_from
+from rollout.drivers.resets import refuse_options
 
 
 def recognise(env: Any) -> Driver | None:
@@ -30,6 +31,7 @@ class OpenSpielDriver(TurnsDriver):
         self._legal: dict[int, list[int]] = {}  # by player who is to act
 
     def reset(self, seed: int | None, options: Any) -> Any:
+        refuse_options(options)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         return self._begin(self.env.new_initial_state())

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from rollout._codec.spaces import same
-from rollout._protocol.seeds import seed_global_generators
 from rollout.drivers.base import AgentsDriver, Driver
 from rollout.drivers.protocols import bounds_of, declared_spaces, from_gym, has_spaces_by_agent
+from rollout.drivers.resets import reset_match
 from rollout.drivers.rlgym_episode import Episode
 
 
@@ -42,8 +42,7 @@ class RLGymDriver(AgentsDriver):
         )
 
     def reset(self, seed: int | None, options: Any) -> Any:
-        seed_global_generators(seed)
-        return self._episode.begin(self.env.reset())
+        return self._episode.begin(reset_match(self.env, seed, options))
 
     def set_state(self, state: Any) -> Any:
         return self._episode.begin(self.env.set_state(state))

@@ -109,7 +109,9 @@ class VectorDriver(HostDriver):
     @cached_property
     def _has_only_outer_monitor(self) -> bool:
         outer = (
-            derives_from(each, "gymnasium", "RecordEpisodeStatistics") for each in layers(self.env)
+            derives_from(layer, package, "RecordEpisodeStatistics")
+            for layer in layers(self.env)
+            for package in ("gymnasium", "gym")
         )
         return any(outer) and not any(hosted_monitors(self))
 
