@@ -93,6 +93,9 @@ def closing_summary(config: Config, summary: Summary) -> Text:
         "steps": f"{summary.steps:,} in {_duration(summary.seconds)}",
         "speed": summary.steps and f"{_rate(summary.steps_per_second)} steps/s",
         "episodes": f"{summary.episodes:,}",
+        "unscored": not summary.episodes
+        and summary.unscored
+        and f"{summary.unscored:,} ended, but the env's monitor has seen no game end",
         "mean return": summary.episodes and _number(summary.mean_return),
         "by role": by_role,
         "mean length": summary.episodes and _number(summary.mean_length),

@@ -32,9 +32,10 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
         stored_steps: Those that it holds now.
         episodes: Lives that ended by themselves; under a monitor, the games that it reported.
         mean_return: The mean score of those, or None. The parts of a vector reward are added up.
-        mean_length: Their mean length, or None.
+        mean_length: Their mean length, or None. A monitor may count frames that a wrapper skips.
         recent_return: The mean score of the last 100.
         mean_return_by_role: That of each role.
+        unscored: Lives that ended with no report from their monitor, as in the middle of a game.
         seconds: From the first step until the dataset is on disk.
         steps_per_second: Over that time.
         num_envs: In all.
@@ -57,6 +58,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     mean_length: float | None
     recent_return: float | None
     mean_return_by_role: dict[str, float]
+    unscored: int = 0
     seconds: float
     steps_per_second: float
     num_envs: int = 0
@@ -118,6 +120,7 @@ class Totals:
             earlier_steps=self._earlier_steps,
             stored_steps=stored_steps,
             episodes=episodes,
+            unscored=self._unscored,
             mean_return=_mean(sum(self._returns[r] for r in sorted(self._returns)), episodes),
             mean_length=_mean(self._lengths, episodes),
             recent_return=_mean(sum(self._recent), len(self._recent)),
@@ -147,12 +150,13 @@ class Totals:
     def _forget_episodes(self) -> None:
         self._counts: dict[Any, int] = defaultdict(int)
         self._returns: dict[Any, float] = defaultdict(float)
-        self._lengths = 0
+        self._lengths = self._unscored = 0
         self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
 
     def _add(self, role: Any, episodes: Episodes) -> None:
         scores, lengths = games_of(episodes)
         self._counts[role] += len(scores)
+        self._unscored += len(episodes) - len(scores)
         # One after the other, so that not even the rounding depends on where chunks end.
         self._returns[role] = float(np.append(self._returns[role], scores).cumsum()[-1])
         self._lengths += int(lengths.sum())

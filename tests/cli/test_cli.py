@@ -286,3 +286,18 @@ def test_a_setting_must_win_by_more_than_noise():
     plain = Trial(8, 2, None, 100)
     assert best([plain, Trial(8, 4, None, 103), Trial(8, 2, 1, 104)]) == plain
     assert best([plain, Trial(8, 2, 1, 110)]).min_process_steps == 1
+
+
+def test_the_summary_says_why_a_monitor_has_left_it_without_episodes(tmp_path):
+    (tmp_path / "run.toml").write_text("""
+        env.id = "Pendulum-v1"
+        env.wrappers = [
+            {factory = "gymnasium.wrappers:RecordEpisodeStatistics"},
+            {factory = "gymnasium.wrappers:TimeLimit", kwargs = {max_episode_steps = 5}},
+        ]
+        pool.num_workers = 0
+        collect.episodes = 2
+    """)
+    status, out, _ = cli("collect", tmp_path / "run.toml")
+    assert status == 0
+    assert "2 ended, but the env's monitor has seen no game end" in out
