@@ -1,4 +1,4 @@
-"""How Ctrl-C and SIGTERM reach the caller: held back while state is being changed."""
+"""How Ctrl-C and its kin reach the caller: held back while state is being changed."""
 
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -12,14 +12,16 @@ import time
 from _signal import getsignal, signal as set_handler
 from contextlib import contextmanager
 
+from rollout._os.signals import TRAINERS
+
 cdef double INSIST_SECONDS = 0.5  # a second Ctrl-C this long after a held one goes through
-cdef object SIGINT = signal.SIGINT.value, SIGTERM = signal.SIGTERM.value
+cdef tuple DEFERRED = tuple([number.value for number in reversed(TRAINERS)])
 cdef unsigned long main_thread = threading.main_thread().ident  # asking takes a microsecond
 
 
 @cython.final
 cdef class Deferral:
-    """Inside it, Python handlers of SIGINT and SIGTERM run only at `check`, or while `open`."""
+    """Inside it, handlers of the trainer's signals run only at `check`, or while `open`."""
 
     def __cinit__(self):
         self.open = True  # until all handlers are ours: one that is left behind must hold nothing
@@ -27,8 +29,8 @@ cdef class Deferral:
 
     def __enter__(self):
         try:
-            self.take(SIGTERM)
-            self.take(SIGINT)
+            for number in DEFERRED:
+                self.take(number)
         except BaseException:
             self.leave()
             raise

@@ -15,7 +15,7 @@ STACK_SIGNAL = processes.SPARE_SIGNALS[0]  # write your stack down
 LEAVE_SIGNAL = processes.SPARE_SIGNALS[1]  # stop what you are doing, and close your envs
 
 # Terminals and job schedulers send these to every process of a job.
-_TRAINERS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+TRAINERS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def drop_handlers() -> None:
 
 def ignore_the_trainers() -> None:
     """With handlers that do nothing, since SIG_IGN would last into the programs that envs start."""
-    taken = [number for number in _TRAINERS if signal.getsignal(number) == signal.SIG_DFL]
+    taken = [number for number in TRAINERS if signal.getsignal(number) == signal.SIG_DFL]
     for number in taken:
         signal.signal(number, do_nothing)
         signal.siginterrupt(number, False)

@@ -247,3 +247,22 @@ def test_a_held_signal_runs_its_own_handler_once_afterwards():
         assert signal.getsignal(signal.SIGTERM) is handler
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2])
+def test_a_schedulers_signal_waits_for_the_step_as_ctrl_c_does(number):
+    def warn_of_the_time_limit(env):
+        if env.__dict__.pop("signals", False):
+            signal.raise_signal(number)
+
+    before = signal.signal(number, lambda *_: sys.exit())
+    try:
+        with rollout.Pool("CartPole-v1", 2, num_workers=0, probe=warn_of_the_time_limit) as pool:
+            collector = rollout.Collector(pool, lambda batch: batch.step % 2)
+            collector.collect(steps=1)
+            pool.apply(lambda env: setattr(env, "signals", True), [0])
+            with pytest.raises(SystemExit):
+                collector.collect(steps=5)
+            assert len(collector.collect(steps=5)) == 10
+    finally:
+        signal.signal(number, before)
