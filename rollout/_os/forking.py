@@ -112,6 +112,10 @@ def _forget_duties() -> None:
     if module := sys.modules.get("multiprocessing.forkserver"):
         module._forkserver.__init__()
     util._finalizer_registry.clear()
+    # Executors join these threads at exit, and this very one may be among them.
+    for kind, threads in ("thread", "_threads_queues"), ("process", "_threads_wakeups"):
+        if module := sys.modules.get(f"concurrent.futures.{kind}"):
+            getattr(module, threads).clear()
 
 
 def enter_worker() -> None:

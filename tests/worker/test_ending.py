@@ -1,13 +1,16 @@
 """Workers live as long as the trainer, and end with their envs' work saved and nothing left."""
 
+import atexit
 import gzip
 import os
 import signal
 import sqlite3
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import gymnasium
 import psutil
 import pytest
 
@@ -90,7 +93,6 @@ def test_a_crash_in_close_is_reported():
 def test_what_envs_left_open_or_to_their_exit_is_saved(tmp_path):
     class Untidy(Tracer):
         def __init__(self):
-            import atexit
             import ctypes
             import tempfile
             import threading
@@ -153,3 +155,13 @@ def test_an_envs_children_and_threads_may_use_every_cpu():
         collector = rollout.Collector(pool, policy, info_keys=["cpus"])
         while pool.stats()["seconds"] < 0.4:  # several of the pool's looks at its workers
             assert (collector.collect(steps=100).infos["cpus"] == cpus).all()
+
+
+def test_exit_handlers_run_in_a_pool_that_an_executors_thread_has_built(tmp_path):
+    def make():
+        atexit.register((tmp_path / "saved").touch)
+        return gymnasium.make("CartPole-v1")
+
+    with ThreadPoolExecutor(1) as trials:
+        trials.submit(lambda: rollout.Pool(make, 1).close()).result()
+    assert (tmp_path / "saved").exists()
