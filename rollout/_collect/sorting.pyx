@@ -9,7 +9,7 @@ from rollout._codec.buffer cimport Buffer, extend
 from rollout._codec.values cimport load, new_array
 from rollout._collect.order cimport order_of
 from rollout._collect.store cimport Step, Store, Tail
-from rollout._data.arrays cimport copy_of, has_plain_rows, have_like_rows, new_rows_like
+from rollout._data.arrays cimport have_like_rows, new_rows_like
 
 import numpy as np
 
@@ -93,11 +93,11 @@ cdef class Sorted:
         data = new_object(Rollout)
         data._rows = self
         obs = store.observations.finish(self.order, self.rows)
-        if is_small_and_own(obs):  # then it can be one of the two
-            data.obs, self.kept_obs = copy_of(obs), obs
+        self.tail_obs = store.tail_observations.finish(self.tail_order, store.tail_count)
+        if store.is_plain and store.tail_count == self.rows:  # no row is a successor
+            data.obs, self.kept_obs = obs, self.tail_obs
         else:
             data.obs, self.kept_obs = two_copies(obs, True)
-        self.tail_obs = store.tail_observations.finish(self.tail_order, store.tail_count)
         if store.global_states is not None:
             data.global_states = self.global_states()
         store.observations = store.tail_observations = store.global_states = None
@@ -301,14 +301,6 @@ cdef inline uint8_t* flags(cnp.ndarray array) noexcept:
 
 cdef as_numbers(Buffer numbers):
     return np.frombuffer(numbers.data[:numbers.size] if numbers.size else b"", np.int64)
-
-
-cdef bint is_small_and_own(obs) noexcept:
-    return (
-        has_plain_rows(obs)
-        and cnp.PyArray_CHKFLAGS(<cnp.ndarray>obs, cnp.NPY_ARRAY_OWNDATA)
-        and cnp.PyArray_NBYTES(<cnp.ndarray>obs) <= SMALL_BYTES
-    )
 
 
 cdef bint are_alike(list parts, Py_ssize_t rows) except -1:

@@ -46,6 +46,7 @@ cdef class GlobalStateLog:
 @cython.final
 cdef class Store:
     cdef Observations observations, tail_observations
+    cdef bint is_plain  # its observations are in ordinary memory, which the caller may have
     cdef Buffer steps, tails
     cdef Buffer latest  # by agent_index: its last step, or -1
     cdef GlobalStateLog global_states  # None if the pool has none

@@ -17,6 +17,9 @@ from rollout._os.pages import copy_on_write
 
 cnp.import_array()
 
+cdef enum:
+    MOST_PLAIN_BYTES = 128 << 10  # malloc may hand more back to the kernel, and refilling is slow
+
 
 @cython.final
 cdef class GlobalStateLog:
@@ -37,7 +40,10 @@ cdef class Store:
     """One role's steps, in the order of their actions. Observations come from the records."""
 
     def __cinit__(self, RowFormat format not None, Py_ssize_t expected_steps, Py_ssize_t lives):
-        if expected_steps == lives and format.frames is None:  # one step: keep the fixed cost low
+        self.is_plain = (
+            expected_steps == lives and lives * format.observations.least_bytes < MOST_PLAIN_BYTES
+        )
+        if self.is_plain:  # one step, so `obs` and `next_obs` will have nothing to share
             self.observations = in_any_order(format, lives)
         else:
             with copy_on_write():

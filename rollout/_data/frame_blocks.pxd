@@ -3,7 +3,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t
 
 from rollout._codec.frames cimport Frame, Frames
-from rollout._os.memory_files cimport MemoryFile
+from rollout._os.memory_files cimport MemoryFile, View
 
 
 cdef class Blocks
@@ -34,7 +34,7 @@ cdef class Hold:
     cdef Block block
     cdef Py_ssize_t first, stop
     cdef Frame frame  # where an array of it has this as its base
-    cdef char* view  # or NULL
+    cdef View view
 
 
 @cython.final

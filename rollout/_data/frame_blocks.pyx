@@ -14,6 +14,8 @@ from rollout._codec.frames cimport Frame, Frames
 from rollout._codec.layout cimport Tensor
 from rollout._os.memory_files cimport new_memory_file
 
+from rollout._os.memory_files import descriptors_are_scarce
+
 cnp.import_array()
 
 cdef enum:
@@ -49,13 +51,15 @@ cdef class Block:
 
     cdef void discard_unheld(self, Py_ssize_t first, Py_ssize_t stop) noexcept:
         cdef Py_ssize_t row
+        cdef size_t end
         cdef Frame frame
         for row in range(first, stop + 1):
             if row == stop or self.holds[row]:
                 for frame in self.frames.frames:
-                    self.file.discard(
-                        frame.offset(self.capacity, first), frame.offset(self.capacity, row)
-                    )
+                    end = frame.offset(self.capacity, row)
+                    if row == self.capacity and frame.index == len(self.frames.frames) - 1:
+                        end = self.file.size  # which is rounded up, perhaps to a huge page
+                    self.file.discard(frame.offset(self.capacity, first), end)
                 first = row + 1
 
     cdef cnp.ndarray shared(self, Frame frame, Py_ssize_t rows):
@@ -65,8 +69,10 @@ cdef class Block:
     cdef cnp.ndarray view(self, Frame frame, Py_ssize_t first, Py_ssize_t stop):
         """A copy of these rows that takes no memory until it is written to, or None."""
         cdef Hold hold = new_hold(self, first, stop)
-        hold.view = self.file.open_view()
-        return array_of(hold, frame, hold.view) if hold.view else None
+        cdef bint opened = self.file.open_view(
+            &hold.view, frame.offset(self.capacity, first), frame.offset(self.capacity, stop)
+        )
+        return array_of(hold, frame, hold.view.data) if opened else None
 
 
 cdef Hold new_hold(Block block, Py_ssize_t first, Py_ssize_t stop):
@@ -94,19 +100,15 @@ cdef cnp.ndarray array_of(Hold hold, Frame frame, char* mapping):
 @cython.no_gc
 cdef class Hold:
     def __dealloc__(self):
-        if self.view != NULL:
-            self.block.file.close_view(
-                self.view,
-                self.frame.offset(self.block.capacity, self.first),
-                self.frame.offset(self.block.capacity, self.stop),
-            )
+        if self.view.data != NULL:
+            self.block.file.close_view(&self.view)
         if self.block is not None:
             self.block.release(self.first, self.stop)
 
 
 cdef Hold shared_hold(array):
     base = cnp.get_array_base(array) if isinstance(array, cnp.ndarray) else None
-    return base if type(base) is Hold and (<Hold>base).view == NULL else None
+    return base if type(base) is Hold and (<Hold>base).view.data == NULL else None
 
 
 def view_of(array):
@@ -159,12 +161,15 @@ cdef class Blocks:
         """Before a new block is made, so the spares among them are of no use."""
         cdef Block block
         cdef Py_ssize_t index, newer = 0
+        cdef Py_ssize_t most_open = RECENT if descriptors_are_scarce() else MOST_OPEN
         cdef size_t newer_bytes = 0
         cdef bint old
         for index in reversed(range(len(self.blocks))):
             block = self.blocks[index]
+            if newer >= RECENT:
+                block.file.unmap_pages()  # or they would count beside those of its views
             old = newer >= RECENT and newer_bytes >= RECENT_BYTES
-            if newer >= MOST_OPEN or (old and 0 < 2 * block.held < block.capacity):
+            if newer >= most_open or (old and 0 < 2 * block.held < block.capacity):
                 self.seal(index)
             elif not block.held and (newer >= RECENT or not block.file.is_ours_alone()):
                 self.seal(index)
@@ -177,9 +182,11 @@ cdef class Blocks:
         cdef size_t spare_bytes = 0
         for index in reversed(range(len(self.blocks))):
             block = self.blocks[index]
-            if not block.held and spare_bytes > MOST_SPARE_BYTES:
+            if block.held:
+                continue
+            if spare_bytes > MOST_SPARE_BYTES or not block.file.is_ours_alone():
                 self.seal(index)
-            elif not block.held:
+            else:
                 spare_bytes += block.file.size
         return 0
 

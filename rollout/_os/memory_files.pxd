@@ -8,6 +8,13 @@ cdef struct FileAddress:  # how another process finds a memory file
     int32_t descriptor
 
 
+cdef struct View:  # a copy-on-write mapping, which must not be moved while it is open
+    char* data  # where the file's first byte would be; NULL if it is not open
+    size_t start, stop  # the pages that are used
+    size_t size  # of the file
+    View** entry  # among the latest views, which map the whole file; or NULL
+
+
 @cython.final
 @cython.no_gc
 cdef class MemoryFile:
@@ -18,8 +25,8 @@ cdef class MemoryFile:
     cdef char* spare_views[4]
     cdef int spare_count
 
-    cdef char* open_view(self) noexcept
-    cdef void close_view(self, char* view, size_t start, size_t stop) noexcept
+    cdef bint open_view(self, View* view, size_t start, size_t stop) noexcept
+    cdef void close_view(self, View* view) noexcept
     cdef void unmap_pages(self) noexcept
     cdef void discard(self, size_t start, size_t stop) noexcept
     cdef bint is_ours_alone(self) noexcept

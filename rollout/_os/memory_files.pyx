@@ -9,6 +9,7 @@ from libc.stdio cimport snprintf
 from libc.string cimport memcpy
 from posix.fcntl cimport O_CLOEXEC, O_RDWR, open
 from posix.mman cimport MADV_DONTNEED, MAP_PRIVATE, MAP_SHARED, PROT_READ, madvise, mprotect, munmap
+from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
 from posix.stat cimport fstat, stat, struct_stat
 from posix.unistd cimport close, ftruncate, getpid
 
@@ -25,13 +26,22 @@ cdef extern from "_os/write_guard.h":
 
 cdef enum:
     MOST_MAPPINGS = 16384  # of the 65,530 that Linux gives a process
+    MAPPINGS_FOR_FILES = 256  # which views leave, so that frames can still be copied from blocks
+    LATEST_VIEWS = 16
     FAULT_AROUND = 64 << 10
 
-cdef size_t mappings = 0
+cdef size_t mappings = 0, descriptors = 0, views_opened = 0
+cdef View* latest_views[LATEST_VIEWS]
 
 
 cdef bint guards_are_quick() noexcept:
     return protection_key() >= 0
+
+
+def descriptors_are_scarce():
+    """Whether the memory files of all pools and roles have a quarter of those that we may open."""
+    cdef rlimit limit
+    return not getrlimit(RLIMIT_NOFILE, &limit) and descriptors >= limit.rlim_cur // 4
 
 
 cdef char* mapped(int descriptor, size_t size, int sharing) noexcept:
@@ -48,6 +58,27 @@ cdef void unmap(char* data, size_t size) noexcept:
         mappings -= 1
 
 
+cdef View** next_entry() noexcept:
+    """That of the oldest among the latest views. If it is still open, it shrinks to what it uses.
+
+    A view of a whole file is quick to read and can be used again. But it takes addresses for the
+    whole file, and counts in the resident size by whole huge pages.
+    """
+    global views_opened
+    views_opened += 1
+    cdef View** entry = &latest_views[views_opened % LATEST_VIEWS]
+    cdef View* kept = entry[0]
+    if kept != NULL:
+        munmap(kept.data, kept.start)
+        munmap(kept.data + kept.stop, kept.size - kept.stop)
+        kept.entry = NULL
+    return entry
+
+
+cdef inline size_t page_of(size_t offset) noexcept:
+    return whole_pages(offset + 1) - whole_pages(1)
+
+
 cdef inline void widen(size_t* start, size_t* stop, size_t size) noexcept:
     """To whole huge pages, since a call on part of one splits it."""
     start[0] -= start[0] % HUGE_PAGE
@@ -56,12 +87,14 @@ cdef inline void widen(size_t* start, size_t* stop, size_t size) noexcept:
 
 cdef MemoryFile new_memory_file(size_t size):
     """Or None."""
+    global descriptors
     cdef MemoryFile file = MemoryFile.__new__(MemoryFile)
     cdef struct_stat status
     cdef int descriptor = open_memfd()
     cdef size_t spare = -size % HUGE_PAGE
     file.size = size + spare if spare <= size // 8 else whole_pages(size)
     file.forks, file.address.descriptor = fork_count(), descriptor
+    descriptors += descriptor >= 0
     if descriptor < 0 or ftruncate(descriptor, file.size) or fstat(descriptor, &status):
         return None
     if status.st_nlink:  # gVisor, which cannot free part of a file, so a batch would keep it all
@@ -86,27 +119,36 @@ cdef class MemoryFile:
         self.withdraw()
         unmap(self.data, self.size)
 
-    cdef char* open_view(self) noexcept:
-        """The whole file, copy-on-write, or NULL. Use it only for what is already written."""
+    cdef bint open_view(self, View* view, size_t start, size_t stop) noexcept:
+        """Of these bytes, which must be written already. False if it cannot be done."""
+        cdef char* data = NULL
         if self.spare_count:
             self.spare_count -= 1
-            return self.spare_views[self.spare_count]
-        if self.address.descriptor < 0:
-            return NULL
-        return mapped(self.address.descriptor, self.size, MAP_PRIVATE)
+            data = self.spare_views[self.spare_count]
+        elif self.address.descriptor >= 0 and mappings < MOST_MAPPINGS - MAPPINGS_FOR_FILES:
+            data = mapped(self.address.descriptor, self.size, MAP_PRIVATE)
+        if data == NULL:
+            return False
+        view[0] = View(data, page_of(start), whole_pages(stop), self.size, next_entry())
+        view.entry[0] = view
+        return True
 
-    cdef void close_view(self, char* view, size_t start, size_t stop) noexcept:
-        """Only the bytes from `start` to `stop` were used."""
+    cdef void close_view(self, View* view) noexcept:
+        cdef size_t start = view.start, stop = view.stop
+        if view.entry == NULL:
+            unmap(view.data + start, stop - start)
+            return
+        view.entry[0] = NULL
         widen(&start, &stop, self.size)
         if (
             self.address.descriptor >= 0
             and self.spare_count < <int>(sizeof(self.spare_views) // sizeof(char*))
-            and not madvise(view + start, stop - start, MADV_DONTNEED)  # which undoes any edits
+            and not madvise(view.data + start, stop - start, MADV_DONTNEED)  # which undoes edits
         ):
-            self.spare_views[self.spare_count] = view
+            self.spare_views[self.spare_count] = view.data
             self.spare_count += 1
         else:
-            unmap(view, self.size)
+            unmap(view.data, self.size)
 
     cdef void unmap_pages(self) noexcept:
         """The data stays, but no longer counts in the resident size."""
@@ -114,7 +156,7 @@ cdef class MemoryFile:
 
     cdef void discard(self, size_t start, size_t stop) noexcept:
         """Free the pages that lie wholly in this range."""
-        start, stop = whole_pages(start), whole_pages(stop + 1) - whole_pages(1)
+        start, stop = whole_pages(start), page_of(stop)
         if start < stop and self.is_ours_alone():
             remove_pages(self.data + start, stop - start)
 
@@ -124,6 +166,8 @@ cdef class MemoryFile:
 
     cdef void withdraw(self) noexcept:
         """No more views, and no more workers. The memory stays."""
+        global descriptors
+        descriptors -= self.address.descriptor >= 0
         self.address.descriptor = closed(self.address.descriptor)
         while self.spare_count:
             self.spare_count -= 1

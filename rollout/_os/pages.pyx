@@ -157,13 +157,16 @@ cdef size_t whole_pages(size_t size) noexcept:
 
 
 cdef char* reserve(size_t size) noexcept:
-    """Addresses from the start of a huge page on, or NULL."""
-    cdef void* found = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+    """Addresses, or NULL. They start at a huge page if one fits; else they share a page table."""
+    cdef size_t slack = HUGE_PAGE if size >= HUGE_PAGE else 0
+    cdef void* found = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
     if found == MAP_FAILED:
         return NULL
+    if not slack:
+        return <char*>found
     cdef size_t skipped = -<size_t>found % HUGE_PAGE
     munmap(found, skipped)
-    munmap(<char*>found + skipped + size, HUGE_PAGE - skipped)
+    munmap(<char*>found + skipped + size, slack - skipped)
     return <char*>found + skipped
 
 

@@ -62,7 +62,7 @@ cdef class FrameWriter:
     cdef GuardedFile file_at(self, FileAddress address):
         cdef GuardedFile file = self.files.get(address.inode)
         if file is None:
-            self.files = {inode: file for inode, file in self.files.items() if file.is_offered()}
+            self.files = still_offered(self.files, self.written)
             file = self.files[address.inode] = GuardedFile(address)
         return file
 
@@ -72,5 +72,12 @@ cdef class FrameWriter:
         if self.written_bytes > MOST_MAPPED_BYTES:
             for file in self.written:
                 file.unmap_pages()
+            self.files = still_offered(self.files, self.written)
             self.written, self.written_bytes, self.file = set(), 0, None
         return 0
+
+
+cdef dict still_offered(dict files, set written):
+    """A caller that has forked cannot free a block's memory while a worker has it mapped."""
+    cdef GuardedFile file
+    return {inode: file for inode, file in files.items() if file in written or file.is_offered()}

@@ -4,7 +4,9 @@ import ctypes
 import gc
 import os
 import pickle
+import resource
 import signal
+import tracemalloc
 from functools import partial
 
 import gymnasium as gym
@@ -22,7 +24,7 @@ from rollout._os.backend import PORTABLE
 from rollout.drivers import AgentsDriver
 from tests.support.envs import zeros
 from tests.support.helpers import output_of
-from tests.support.memory import block_megabytes, blocks_in
+from tests.support.memory import block_megabytes, blocks_in, memory_in_use
 
 LARGE = spaces.Box(0, 255, (3, 150, 151), np.uint8)  # no whole number of pages
 SMALL = spaces.Box(0, 255, (2,), np.float32)
@@ -335,3 +337,93 @@ def test_keeping_every_batch_takes_few_descriptors():
         assert psutil.Process().num_fds() - before < 40
     for batch in kept:
         check(batch.obs, batch.infos.column("value"))
+
+
+@pytest.mark.linux
+def test_many_roles_leave_the_caller_most_of_its_descriptors():
+    limits, kept = resource.getrlimit(resource.RLIMIT_NOFILE), []
+    before = psutil.Process().num_fds()
+    limit = 2 * before + 64
+    options = {"num_workers": 0, "roles": lambda env_id, _: str(env_id)}
+    with rollout.Pool(partial(Painter, HUGE), 4, **options) as pool:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limits[1]))
+        try:
+            for _ in range(40):
+                batches = pool.recv(wait_all=True)
+                kept += batches.values()
+                pool.send({role: zeros(batch) for role, batch in batches.items()})
+            assert psutil.Process().num_fds() - before < limit // 4 + 24
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    for batch in kept:
+        check(batch.obs, batch.infos.column("value"))
+
+
+@pytest.mark.linux
+def test_small_batches_that_are_kept_do_not_each_count_as_their_block():
+    kept = []
+
+    def policy(batch):
+        values = batch.infos.column("value")
+        check(batch.obs, values)
+        if len(kept) % 10 == 0:
+            batch.obs[:, 0] = 255
+        kept.append((batch.obs, values))
+        return zeros(batch)
+
+    with rollout.Pool(Painter, 1, num_workers=1, seed=0) as pool:
+        collector, before = rollout.Collector(pool, policy), memory_in_use()
+        collector.collect(steps=400)  # 27 MB
+        for index, (obs, values) in enumerate(kept):
+            check(obs[:, 0], values if index % 10 else [255])
+            check(obs[:, 1:], values)
+        after = memory_in_use()
+    assert after.rss - before.rss < 150 << 20
+    assert after.vms - before.vms < 1 << 30
+
+
+@pytest.mark.linux
+def test_a_batch_that_is_kept_does_not_keep_the_padding_of_its_block():
+    kept, calls, before = [], iter(range(9)), block_megabytes()
+
+    def policy(batch):
+        if next(calls) in (2, 3):  # one huge page
+            kept.append(batch.obs)
+        return zeros(batch)
+
+    with rollout.Pool(partial(Painter, HUGE), 1, num_workers=1, seed=0) as pool:
+        rollout.Collector(pool, policy).collect(steps=9)  # in a block of 10 MB
+    del pool
+    gc.collect()
+    assert block_megabytes() - before < 2.5
+
+
+@pytest.mark.linux
+def test_workers_let_go_of_the_rollouts_that_were_kept_across_a_fork():
+    with rollout.Pool(partial(Painter, HUGE), 1, num_workers=1, seed=0) as pool:
+        collector = rollout.Collector(pool, zeros)
+        kept = [collector.collect(steps=7) for _ in range(4)]
+        if not (child := os.fork()):
+            os._exit(0)
+        os.waitpid(child, 0)
+        for index in range(9):
+            collector.collect(steps=4)
+            if index == 2:  # by now, blocks are used again
+                kept.clear()
+        blocks = blocks_in(pool.stats()["workers"][0]["pid"])
+    assert 7 << 20 not in [stop - start for start, stop in blocks]
+
+
+def test_a_rollout_of_one_step_holds_each_frame_once():
+    space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    with rollout.Pool(partial(Painter, space), 1, num_workers=0, seed=0) as pool:
+        collector = rollout.Collector(pool, zeros)
+        collector.collect(steps=1)
+        tracemalloc.start()
+        kept = [collector.collect(steps=1) for _ in range(50)]
+        used = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert used < 1.2 * 2 * sum(data.obs.nbytes for data in kept)
+    for data in kept:
+        scribble_on(data.obs)
+        check(data.next_obs, data.reward)
