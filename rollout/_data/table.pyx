@@ -1,6 +1,7 @@
 """The parts of a batch that a caller touches on every step."""
 
 cimport cython
+from cpython.object cimport PyObject_GenericGetDict
 
 
 @cython.final
@@ -23,8 +24,8 @@ cdef class lazy:
             return self
         is_column = type(self.build) is str
         value = instance._rows.column(self.build) if is_column else self.build(instance)
-        setattr(instance, self.name, value)
-        return value
+        # Another thread may have built it meanwhile, and edited it.
+        return (<dict>PyObject_GenericGetDict(instance, NULL)).setdefault(self.name, value)
 
 
 def lazy_columns(owner, *names):

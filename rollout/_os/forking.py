@@ -23,6 +23,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from rollout._os import descriptors, environment, heap, open_files
+from rollout._os.backend import processes
 from rollout._os.system import flush_c_streams, unbuffer_c_stdout
 
 _OMP_PAUSE_SOFT = 1
@@ -53,6 +54,7 @@ def fork(main: Callable[[], None], keep: int) -> int:
         _hide_unguarded_script()
         open_files.inherit(writers)
         descriptors.let_go({keep} | shared | _streams_and_trackers())
+        processes.protect_inherited_memory()
         _become_like_a_clean_interpreter(pools)
         main()
         os._exit(0)

@@ -2,6 +2,7 @@
 
 from cpython.exc cimport PyErr_SetFromErrno
 from libc.stdio cimport _IONBF, fflush, setvbuf, stdout
+from posix.mman cimport PROT_READ, mprotect
 
 from rollout._os cimport calls
 
@@ -31,6 +32,10 @@ def adopt_orphans():
 def die_with_parent(int parent):
     """Get SIGKILL when the parent ends, unless a sandbox forbids it."""
     calls.kill_at_end_of(parent)
+
+
+def make_read_only(size_t start, size_t stop):
+    mprotect(<void*>start, stop - start, PROT_READ)
 
 
 def flush_c_streams():

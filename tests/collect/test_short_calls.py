@@ -3,12 +3,14 @@
 import dataclasses
 import pickle
 import random
+import threading
 from functools import partial
 
 import numpy as np
 import pytest
 
 import rollout
+from rollout._data.table import lazy
 from tests.support.envs import Counter, Noisy, zeros
 from tests.support.rollouts import assert_same
 
@@ -40,6 +42,27 @@ def test_editing_a_column_changes_none_that_is_read_later(seed):
         assert read(data, name) == read(untouched, name), name
         column = getattr(data, name)
         (column.row if name == "episodes" else column)[...] = 1
+
+
+def test_a_thread_that_is_slow_to_build_a_column_undoes_no_edit():
+    begun, edited = threading.Event(), threading.Event()
+
+    class Table:
+        @lazy
+        def column(self):
+            if not begun.is_set():
+                begun.set()
+                edited.wait()
+            return [0]
+
+    table = Table()
+    slow = threading.Thread(target=lambda: table.column)
+    slow.start()
+    begun.wait()
+    table.column[0] = 1
+    edited.set()
+    slow.join()
+    assert table.column == [1]
 
 
 def test_a_copy_is_the_same_whether_or_not_the_columns_were_read():

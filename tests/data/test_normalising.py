@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 from collections import defaultdict
 from fractions import Fraction
@@ -11,6 +12,7 @@ from gymnasium import spaces
 
 import rollout
 from rollout import Misfit, Normalizer, Ragged, RewardScaler, UsageError
+from rollout._tree import objects
 from tests.support.agents import Churn
 from tests.support.envs import Counter, Echo, Noisy, zeros
 from tests.support.rollouts import assert_same, numbered
@@ -244,3 +246,24 @@ def test_map_obs_carries_edits_and_takes_ragged_and_large_observations():
     assert_same(mapped.next_obs, data.next_obs["units"])
     with pytest.raises(Misfit, match="expected 27 rows"):
         data.map_obs(lambda obs: obs["legal"][:1])
+
+
+def test_a_fork_cannot_edit_what_map_obs_made_of_edited_columns():
+    data = numbered(1, rows=50, width=4000)
+    data.obs[:], data.next_obs[:] = 4, 9
+    mapped = data.map_obs(np.sqrt)
+    if not (child := os.fork()):
+        mapped.obs[:] = mapped.next_obs[:] = 0
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert (mapped.obs == 2).all()
+    assert (mapped.next_obs == 3).all()
+
+
+def test_nor_the_arrays_inside_objects_that_it_made():
+    mapped = numbered(1, rows=3, width=4).map_obs(lambda obs: objects(np.ones(9000) for _ in obs))
+    if not (child := os.fork()):
+        mapped.obs[0][:] = 0
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert mapped.obs[0].all()

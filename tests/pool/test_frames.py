@@ -253,6 +253,19 @@ def test_a_worker_that_goes_wild_changes_nothing_delivered(fault):
 
 
 @pytest.mark.linux
+def test_nor_does_a_worker_of_a_later_pool():
+    with rollout.Pool(Painter, 2, num_workers=1, seed=0) as pool:
+        collector = rollout.Collector(pool, zeros)
+        rollouts = [collector.collect(steps=12), collector.collect(total=5)]
+        rollouts.append(rollout.concat(rollouts))
+    wild = partial(Painter, on_step=overrun)
+    with rollout.Pool(wild, 1, start_method="fork") as pool, pytest.raises(rollout.WorkerDied):
+        rollout.Collector(pool, zeros).collect(steps=1)
+    for data in rollouts:
+        check(data.next_obs, data.reward)
+
+
+@pytest.mark.linux
 def test_it_is_the_same_on_a_cpu_without_protection_keys():
     source = """
         import ctypes

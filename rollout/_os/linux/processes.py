@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rollout._os.linux.files import descriptors
 from rollout._os.linux.procfs import TICKS_PER_SECOND, read, stat
+from rollout._os.system import make_read_only
 from rollout._os.usage import Usage
 
 SPARE_SIGNALS = signal.SIGRTMAX - 1, signal.SIGRTMAX - 2
@@ -17,6 +18,7 @@ _DEVICES = re.compile(r"/dev/(nvidia|kfd|dri/|dxg|accel)")
 _LIBRARIES = re.compile(
     r"/(\w+_dri\.so|libgallium|libGLX_|libEGL_|libOSMesa|libvulkan_|libjvm|libjulia|libcoreclr)"
 )
+_SHARED = re.compile(r"^(\w+)-(\w+) rw-s .* /(?:memfd:rollout|dev/shm/rollout-)", re.MULTILINE)
 _THREADS = re.compile(
     r"grpc|event_engine|default-exec|polars-\d|async-exec|rayon|tokio|tf_|llvmpipe"
 )
@@ -33,6 +35,12 @@ def inherited_bytes(pid: int) -> int:
     """The resident memory that no file backs, all of which a forked child starts with."""
     pages = read(f"/proc/{pid}/statm").split()
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
+def protect_inherited_memory() -> None:
+    """In a fork: a stray write to the rings, batches or rollouts of the caller is now a crash."""
+    for start, stop in _SHARED.findall(read("/proc/self/maps")):
+        make_read_only(int(start, 16), int(stop, 16))
 
 
 def is_stopped(pid: int) -> bool:

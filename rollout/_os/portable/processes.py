@@ -26,6 +26,10 @@ def inherited_bytes(pid: int) -> int:
     return usage_of(pid).resident_bytes
 
 
+def protect_inherited_memory() -> None:
+    """No batch or rollout lies in shared memory."""
+
+
 def is_stopped(pid: int) -> bool:
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).status() == psutil.STATUS_STOPPED
