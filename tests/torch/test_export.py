@@ -150,7 +150,7 @@ def test_a_failed_check_is_quoted_without_the_authors_folders(exported, tmp_path
 
     policy, batch = exported(Net(sample)), normal_batch(3)
     batch.obs[:] = -99
-    with pytest.raises(ValueError, match=r"at test_export.py:\d+: .*D.Normal"):
+    with pytest.raises(ValueError, match=r", at test_export.py:\d+: .*normal"):
         policy(batch)
     assert str(ROOT).encode() not in (tmp_path / "agent.onnx").read_bytes()
 
