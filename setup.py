@@ -4,6 +4,8 @@ ROLLOUT_CHECKED=1 adds bounds checks, AddressSanitizer and UBSan.
 ROLLOUT_PORTABLE=1 selects on Linux the back end that other systems get.
 """
 
+import gc
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -48,9 +50,15 @@ extensions = [
     for source in sorted(Path("rollout").rglob("*.pyx"))
 ]
 
+gc.set_threshold(100_000)  # Cython's syntax trees stay alive, so collecting only costs time
+# Processes that are not forked would run this script again, and macOS does not fork safely.
+GENERATORS = min(os.cpu_count(), 8) if sys.platform == "linux" else 0
+multiprocessing.set_start_method("fork", force=True)
+
 setup(
     ext_modules=cythonize(
         extensions,
+        nthreads=GENERATORS,
         build_dir="build/checked" if CHECKED else "build/cython",
         compiler_directives={
             "language_level": 3,

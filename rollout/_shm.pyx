@@ -87,10 +87,9 @@ cdef class Ring(Writer):
         self.link = self.regions[HOME_ORDER] = home.data + CONTROL_BYTES + (number << HOME_ORDER)
         self.head = sizeof(Link)
 
-    def write(self, const unsigned char[::1] message not None):
+    def write(self, bytes message not None):
         self.begin()
-        if message.shape[0]:
-            put(self, &message[0], message.shape[0])
+        put(self, <const char*>message, len(message))
         self.publish()
 
     def take(self):

@@ -62,8 +62,8 @@ cdef class Store:
         """For each of these observations, how many steps of its life are here."""
         cdef Py_ssize_t index
         cdef int64_t number
-        found = np.zeros(rows.count, np.int64)
-        cdef int64_t[::1] depths = found
+        cdef cnp.ndarray found = np.zeros(rows.count, np.int64)
+        cdef int64_t* depths = <int64_t*>cnp.PyArray_DATA(found)
         for index in range(rows.count):
             number = self.agent_index(rows.row(index).item)[0]
             if self.goes_on(number, rows.row(index).item):
@@ -122,8 +122,8 @@ cdef class Store:
         cdef Py_ssize_t index
         cdef Item* item
         cdef int64_t number
-        found = np.full(rows.count, -1, np.int64)
-        cdef int64_t[::1] numbers = found
+        cdef cnp.ndarray found = np.full(rows.count, -1, np.int64)
+        cdef int64_t* numbers = <int64_t*>cnp.PyArray_DATA(found)
         for index in range(rows.count):
             item = rows.row(index).item
             number = self.agent_index(item)[0]
