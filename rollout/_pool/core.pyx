@@ -2,12 +2,14 @@
 
 cimport cython
 
+from rollout._data.rows cimport Rows
+
 import time
 from collections import defaultdict
 
 from rollout._data.batch import Batch
 from rollout._os.interrupts import Deferral
-from rollout._pool.arguments import id_list
+from rollout._pool.arguments import id_list, seconds
 from rollout._pool.env_table import EnvTable
 from rollout._pool.supervisor import Supervisor
 from rollout._scheduler.state import State
@@ -72,6 +74,19 @@ cdef class Core:
     cdef bint gather_on(self, timeout) except -1:
         """Go on waiting for the same batch."""
         return self.supervisor.wait((<object>self.scheduler).missing, timeout)
+
+    def receive_step(self, timeout=None):
+        """All that is in flight, for a pool without roles: observations, their rows, and outcomes.
+
+        Reading a `Batch` takes longer than a step of a few quick envs. Raises `TimeoutError`.
+        """
+        with self.scheduler:
+            if not self.gather(True, None if timeout is None else seconds("timeout", timeout)):
+                raise TimeoutError
+            delivery = self.scheduler.peek()
+            observations = (<Rows>delivery.acting[0]).observations()
+            self.scheduler.delivered = delivery
+        return observations, delivery.acting[0], delivery.outcomes[0]
 
     cdef list deliver(self, Delivery delivery):
         """A batch for each of `roles`. `send` then answers these."""

@@ -15,17 +15,21 @@ from gymnasium.vector import AutoresetMode, utils
 from gymnasium.vector.async_vector_env import AsyncState, AsyncVectorEnv
 
 from rollout._data.batch import Batch
+from rollout._data.rows import Rows
 from rollout._pool.arguments import count, start_method
 from rollout._pool.calls import Pending
 from rollout._pool.pool import Pool
 from rollout.adapters import gymnasium_batching as batching
 from rollout.adapters import lockstep, lockstep_drivers, lockstep_jobs
-from rollout.adapters.gymnasium_batching import batched_infos
+from rollout.adapters.gymnasium_batching import batched_infos, concatenated
 from rollout.adapters.lockstep import own_errors
 from rollout.errors import UsageError, WorkerFailure
 
 T = TypeVar("T")
 _ITERABLE = np.ndarray, Iterable  # the first is quicker to test
+# Looking a member up in its enum is slow, before Python 3.12.
+_IDLE, _STEPPING = AsyncState.DEFAULT, AsyncState.WAITING_STEP
+_SAME_STEP, _DISABLED = AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
 
 
 class VectorEnv(AsyncVectorEnv):
@@ -83,7 +87,7 @@ class VectorEnv(AsyncVectorEnv):
         self._needs_reset = np.ones(self.num_envs, bool)
         self._started = self._overdue = False
         self._call: Pending | None = None
-        self._state = AsyncState.DEFAULT
+        self._state = _IDLE
 
     def reset_async(self, seed: Any = None, options: dict[str, Any] | None = None) -> None:
         keywords = self._reset_keywords(seed, options)
@@ -99,11 +103,11 @@ class VectorEnv(AsyncVectorEnv):
             super().reset_wait()
         batch = self._conclude(self._receive, timeout)
         self._needs_reset[batch.env_id] = False
-        infos = batched_infos(batch.infos, batch.env_id, self.num_envs)
-        return self._observe(self._pool.waiting()), infos
+        self.observations = concatenated(self.single_observation_space, self._pool.waiting().obs)
+        return self.observations, batched_infos(batch.infos.blobs, batch.env_id, self.num_envs)
 
     def step_async(self, actions: Any) -> None:
-        if self._state is not AsyncState.DEFAULT or self.closed:
+        if self._state is not _IDLE or self.closed:
             super().step_async(actions)
         if not isinstance(actions, _ITERABLE):
             raise TypeError(f"expected actions for {self.num_envs} envs, found {actions!r}")
@@ -115,23 +119,24 @@ class VectorEnv(AsyncVectorEnv):
         except WorkerFailure:  # a `with` on every step would cost a tenth of a quick one
             with own_errors:
                 raise
-        self._state = AsyncState.WAITING_STEP
+        self._state = _STEPPING
 
     def step_wait(self, timeout: float | None = None) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        if self._state is not AsyncState.WAITING_STEP or self.closed:
+        if self._state is not _STEPPING or self.closed:
             super().step_wait()
-        batch = self._conclude(self._receive, timeout)
-        outcomes = batch.outcomes
-        if self.autoreset_mode is AutoresetMode.SAME_STEP:
-            infos = self._infos_with_finals(batch)
+        obs, acting, outcomes = self._conclude(self._pool.core.receive_step, timeout)
+        if self.autoreset_mode is _SAME_STEP:
+            infos = self._infos_with_finals(acting, outcomes)
         else:
-            infos = batched_infos(outcomes.infos, self._rows, self.num_envs)
-            if self.autoreset_mode is AutoresetMode.DISABLED:
-                self._needs_reset = outcomes.episode_over
-        return self._observe(batch), outcomes.reward, outcomes.terminated, outcomes.truncated, infos
+            infos = batched_infos(outcomes.blobs("info"), self._rows, self.num_envs)
+            if self.autoreset_mode is _DISABLED:
+                self._needs_reset = outcomes.column("episode_over")
+        self.observations = obs = concatenated(self.single_observation_space, obs)
+        terminated, truncated = outcomes.column("terminated"), outcomes.column("truncated")
+        return obs, outcomes.rewards(), terminated, truncated, infos
 
     def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
-        if self._state is not AsyncState.DEFAULT or self.closed:
+        if self._state is not _IDLE or self.closed:
             super().call_async(name)
         if name in ("reset", "step", "close"):
             raise ValueError(f"`call` cannot run {name!r}; use the vector env's own method")
@@ -147,7 +152,7 @@ class VectorEnv(AsyncVectorEnv):
         return tuple(self._conclude(self._call.result, timeout))
 
     def set_attr(self, name: str, values: Any) -> None:
-        if self._state is not AsyncState.DEFAULT or self.closed:
+        if self._state is not _IDLE or self.closed:
             super().set_attr(name, values)
         if not isinstance(values, list | tuple):
             values = [values] * self.num_envs
@@ -173,7 +178,7 @@ class VectorEnv(AsyncVectorEnv):
         state, self.parent_pipes = self._state, [pipe] * self.num_envs
         try:
             if self._overdue and "reset_mask" not in (options or ()):
-                self._state = AsyncState.DEFAULT  # the reset follows the late call, and replaces it
+                self._state = _IDLE  # the reset follows the late call, and replaces it
             # A copy, since it removes the mask, which RecordEpisodeStatistics reads afterwards.
             super().reset_async(seed, copy(options))
         finally:
@@ -186,13 +191,13 @@ class VectorEnv(AsyncVectorEnv):
         try:
             value = result(timeout)
         except WorkerFailure:
-            self._state, self._overdue = AsyncState.DEFAULT, False
+            self._state, self._overdue = _IDLE, False
             with own_errors:
                 raise
         except TimeoutError:
             message = f"the envs have not finished their {self._state.value} in {timeout} s"
             raise multiprocessing.TimeoutError(message) from None
-        self._state, self._overdue = AsyncState.DEFAULT, False
+        self._state, self._overdue = _IDLE, False
         return value
 
     def _receive(self, timeout: float | None) -> Batch:
@@ -200,14 +205,12 @@ class VectorEnv(AsyncVectorEnv):
             raise TimeoutError
         return self._pool.recv(wait_all=True)
 
-    def _observe(self, batch: Batch) -> Any:
-        self.observations = batching.concatenated(self.single_observation_space, batch.obs)
-        return self.observations
-
-    def _infos_with_finals(self, batch: Batch) -> dict[str, Any]:
-        infos = batched_infos(batch.infos, self._rows, self.num_envs)
-        (ended,) = batch.outcomes.episode_over.nonzero()
-        return infos | batched_infos(batch.outcomes.infos.take(ended), ended, self.num_envs)
+    def _infos_with_finals(self, acting: Rows, outcomes: Rows) -> dict[str, Any]:
+        infos = batched_infos(acting.blobs("info"), self._rows, self.num_envs)
+        (ended,) = outcomes.column("episode_over").nonzero()
+        if len(ended):
+            infos |= batched_infos(outcomes.take(ended).blobs("info"), ended, self.num_envs)
+        return infos
 
 
 def _start_pool(
@@ -219,7 +222,7 @@ def _start_pool(
         at_once = count("max_concurrency", at_once)
         if num_workers is not None:  # then fewer workers do, and cost less
             num_workers, at_once = min(at_once, num_workers), None
-    build = partial(lockstep_drivers.for_gymnasium, same_step=mode is AutoresetMode.SAME_STEP)
+    build = partial(lockstep_drivers.for_gymnasium, same_step=mode is _SAME_STEP)
     # Forked workers inherit NumPy's global generator, so a script that seeds it repeats. Ours too.
     seed = deepcopy(np.random.get_bit_generator()).random_raw()  # type: ignore[attr-defined]
     return lockstep.start_pool(

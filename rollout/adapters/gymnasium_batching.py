@@ -12,7 +12,7 @@ from gymnasium.vector import utils
 from rollout import _tree as tree
 from rollout._codec.infos import alike_columns
 from rollout._codec.spaces import ARRAY_SPACES
-from rollout._data.batch import Infos
+from rollout._codec.values import load_dicts
 
 
 def check_observation_mode(mode: Any) -> None:
@@ -61,13 +61,13 @@ def _expect_each(
             raise RuntimeError(f"expected the {what} {expected}, found {space} in env {env}{hint}")
 
 
-def batched_infos(infos: Infos, rows: np.ndarray, size: int) -> dict[Any, Any]:
+def batched_infos(blobs: list[bytes], rows: np.ndarray, size: int) -> dict[Any, Any]:
     """Those of `rows`, which ascend: an array of `size` per key, and a `_key` mask beside it."""
-    if not any(infos.blobs):
+    if not any(blobs):
         return {}
-    columns = alike_columns(infos.blobs)
+    columns = alike_columns(blobs)
     if columns is None or "final_obs" in columns:
-        return _by_key(list(infos), rows, size)
+        return _by_key(load_dicts(blobs), rows, size)
     result, mask = {}, _mask(rows, size)
     for key, column in columns.items():
         result[key], result[f"_{key}"] = _spread(column, rows, size, 0), mask.copy()

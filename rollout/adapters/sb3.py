@@ -132,12 +132,12 @@ class VecEnv(SubprocVecEnv):
         if not self.waiting:
             raise UsageError("no step is pending: call step_async() before step_wait()")
         try:
-            batch = self._pool.recv(wait_all=True)
+            received: Any = self._rows.receive()
         except WorkerFailure:
             with own_errors:
                 raise
         self.waiting = False
-        return self._rows.read_step(batch, self.reset_infos)
+        return self._rows.read_step(received, self.reset_infos)
 
     def close(self) -> None:
         self.closed = True

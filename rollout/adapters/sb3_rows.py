@@ -12,6 +12,7 @@ from gymnasium import spaces
 from rollout import _tree as tree
 from rollout._codec.values import load_dicts
 from rollout._data.batch import Batch, Outcomes
+from rollout._data.rows import Rows
 from rollout._pool.arguments import count
 from rollout._pool.pool import Pool
 from rollout.adapters import lockstep_jobs
@@ -42,6 +43,7 @@ class EnvRows:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
+        self.send, self.receive = pool.send, pool.core.receive_step
         [self.spaces] = pool.apply(lockstep_jobs.spaces, 0)
         self.env_ids = np.arange(pool.num_envs)
         self.active = np.ones(pool.num_envs, bool)
@@ -56,17 +58,14 @@ class EnvRows:
     def read_reset(self, batch: Batch) -> tuple[Any, list[Info]]:
         return batch.obs, list(batch.infos)
 
-    def send(self, actions: Any) -> None:
-        self._pool.send(actions)
-
-    def read_step(self, batch: Batch, reset_infos: list[Info]) -> Step:
-        outcomes = batch.outcomes
-        dones = outcomes.episode_over
-        (ended,) = dones.nonzero()
-        if len(ended):
-            for row, info in zip(ended.tolist(), batch.infos.take(ended), strict=True):
+    def read_step(self, received: tuple[Any, Rows, Rows], reset_infos: list[Info]) -> Step:
+        obs, acting, outcomes = received
+        dones = outcomes.column("episode_over")
+        ended = dones.nonzero()[0].tolist()
+        if ended:
+            for row, info in zip(ended, load_dicts(acting.take(ended).blobs("info")), strict=True):
                 reset_infos[row] = info
-        return batch.obs, outcomes.reward.astype(np.float32), dones, _step_infos(outcomes, ended)
+        return obs, outcomes.rewards().astype(np.float32), dones, _step_infos(outcomes, ended)
 
 
 class AgentRows:
@@ -138,6 +137,9 @@ class AgentRows:
         else:
             self._pool.send(_by_leaf(self.spaces[1], [actions[row] for row in self._acting]))
 
+    def receive(self) -> Batch:
+        return self._pool.recv(wait_all=True)
+
     def read_step(self, batch: Batch, reset_infos: list[Info]) -> Step:
         outcomes, was_active = batch.outcomes, self.active
         acted = self._rows_of(outcomes)
@@ -153,9 +155,9 @@ class AgentRows:
         dones[acted] = ended
 
         infos: list[Any] = [None] * len(dones)
-        (last,) = ended.nonzero()
-        _place(infos, acted, _step_infos(outcomes, last))
-        for row in last.tolist():
+        last = ended.nonzero()[0].tolist()
+        _place(infos, acted, _step_infos(outcomes._rows, last))
+        for row in last:
             info, final = infos[acted[row]], tree.take(outcomes.next_obs, row)
             info["terminal_observation"] = tree.map_leaves(copy, final)
             if self._shifts is not None:  # in place of a `Monitor`
@@ -200,12 +202,14 @@ class AgentRows:
         return padded
 
 
-def _step_infos(outcomes: Outcomes, ended: np.ndarray) -> list[Info]:
-    infos = load_dicts(outcomes.infos.blobs)
+def _step_infos(outcomes: Rows, ended: list[int]) -> list[Info]:
+    infos = load_dicts(outcomes.blobs("info"))
     for info in infos:
         info["TimeLimit.truncated"] = False
-    for row in ended.tolist():
-        infos[row]["TimeLimit.truncated"] = not outcomes.terminated[row]
+    if ended:
+        terminated = outcomes.column("terminated")
+        for row in ended:
+            infos[row]["TimeLimit.truncated"] = not terminated[row]
     return infos
 
 
