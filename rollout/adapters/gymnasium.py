@@ -84,7 +84,7 @@ class VectorEnv(AsyncVectorEnv):
         self.metadata = {**metadata, "autoreset_mode": self.autoreset_mode}
         self.observations = utils.create_empty_array(self.single_observation_space, self.num_envs)
         self._rows = np.arange(self.num_envs)
-        self._needs_reset = np.ones(self.num_envs, bool)
+        self._needs_reset = set(range(self.num_envs))
         self._started = self._overdue = False
         self._call: Pending | None = None
         self._state = _IDLE
@@ -102,7 +102,7 @@ class VectorEnv(AsyncVectorEnv):
         if self._state is not AsyncState.WAITING_RESET or self.closed:
             super().reset_wait()
         batch = self._conclude(self._receive, timeout)
-        self._needs_reset[batch.env_id] = False
+        self._needs_reset -= set(batch.env_id.tolist())
         self.observations = concatenated(self.single_observation_space, self._pool.waiting().obs)
         return self.observations, batched_infos(batch.infos.blobs, batch.env_id, self.num_envs)
 
@@ -111,9 +111,8 @@ class VectorEnv(AsyncVectorEnv):
             super().step_async(actions)
         if not isinstance(actions, _ITERABLE):
             raise TypeError(f"expected actions for {self.num_envs} envs, found {actions!r}")
-        if b"\1" in self._needs_reset.tobytes():  # several times as quick as any()
-            envs = np.flatnonzero(self._needs_reset).tolist()
-            raise ResetNeeded(f"envs {envs} must be reset before they step")
+        if self._needs_reset:
+            raise ResetNeeded(f"envs {sorted(self._needs_reset)} must be reset before they step")
         try:
             self._pool.send(actions)
         except WorkerFailure:  # a `with` on every step would cost a tenth of a quick one
@@ -130,7 +129,7 @@ class VectorEnv(AsyncVectorEnv):
         else:
             infos = batched_infos(outcomes.blobs("info"), self._rows, self.num_envs)
             if self.autoreset_mode is _DISABLED:
-                self._needs_reset = outcomes.column("episode_over")
+                self._needs_reset = set(outcomes.column("episode_over").nonzero()[0].tolist())
         self.observations = obs = concatenated(self.single_observation_space, obs)
         terminated, truncated = outcomes.column("terminated"), outcomes.column("truncated")
         return obs, outcomes.rewards(), terminated, truncated, infos
