@@ -78,6 +78,10 @@ def test_only_the_portable_back_end_imports_psutil():
 
 def test_windows_is_pointed_to_wsl():
     for code in ("import rollout", "exec(open('setup.py').read())"):
-        command = [sys.executable, "-c", f"import sys; sys.platform = 'win32'; {code}"]
+        command = [
+            sys.executable,
+            "-c",
+            f"import multiprocessing, sys; sys.platform = 'win32'; {code}",
+        ]
         result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
         assert result.returncode == 1 and "use WSL2" in result.stderr
