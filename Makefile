@@ -66,7 +66,7 @@ lint: .venv/tools .venv/built
 	PATH="$(CURDIR)/.venv/bin:$$PATH" cython-lint $(CYTHON)
 	.venv/bin/python tools/check_imports.py
 	.venv/bin/mypy
-	.venv/bin/python -m mypy.stubtest --mypy-config-file pyproject.toml $(STUBBED)
+	.venv/bin/python -m mypy.stubtest --mypy-config-file tools/stubtest.ini $(STUBBED)
 
 # The core's tests and the fuzzer, with bounds checks, AddressSanitizer and UBSan.
 sanitize: .venv/tools build/sanitize/built

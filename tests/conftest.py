@@ -60,7 +60,8 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not item.get_closest_marker(other)]
 
     def place(item):
-        if "polars" in item.fixturenames:  # once its threads run, "auto" spawns every worker
+        # Once their threads run, "auto" spawns every worker, which may then import torch.
+        if "polars" in item.fixturenames or item.path.parent.name == "jax":
             return 2
         return bool(item.get_closest_marker("late")) - bool(item.get_closest_marker("long"))
 

@@ -15,8 +15,6 @@ from rollout.jax import Policy
 from tests.support.agents import Churn
 from tests.support.envs import Noisy, Scripted
 
-pytestmark = pytest.mark.late
-
 
 def batch_of(obs, rows=None):
     return Batch.of(env_id=np.arange(len(obs) if rows is None else rows), obs=obs, state=None)
