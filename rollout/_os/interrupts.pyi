@@ -1,6 +1,9 @@
+import signal
 from contextlib import AbstractContextManager
 from types import FrameType
 from typing import final
+
+TRAINERS: tuple[signal.Signals, ...]
 
 @final
 class Deferral:

@@ -12,10 +12,11 @@ import time
 from _signal import getsignal, signal as set_handler
 from contextlib import contextmanager
 
-from rollout._os import signals
+# Terminals and job schedulers send these to every process of a job.
+TRAINERS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 
 cdef double INSIST_SECONDS = 0.5  # a second Ctrl-C this long after a held one goes through
-cdef tuple DEFERRED = tuple([number.value for number in reversed(signals.TRAINERS)])
+cdef tuple DEFERRED = tuple([number.value for number in reversed(TRAINERS)])
 cdef unsigned long main_thread = threading.main_thread().ident  # asking takes a microsecond
 
 

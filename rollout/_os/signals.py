@@ -9,13 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from rollout._os.backend import processes
+from rollout._os.interrupts import TRAINERS
 
 KILL_SIGNAL = signal.SIGKILL
 STACK_SIGNAL = processes.SPARE_SIGNALS[0]  # write your stack down
 LEAVE_SIGNAL = processes.SPARE_SIGNALS[1]  # stop what you are doing, and close your envs
-
-# Terminals and job schedulers send these to every process of a job.
-TRAINERS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 
 
 @contextmanager
