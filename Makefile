@@ -34,6 +34,7 @@ LOWEST_TESTS := tests/numpy1 $(CORE_TESTS) tests/failures/test_interrupts.py \
 # Gymnasium 1.1's own wrappers fail the first, and it asserts where the second expects a TypeError.
 NEWER_GYMNASIUM := $(addprefix --deselect=tests/adapters/test_gymnasium.py::test_, \
 	equals_sync_vector_env_under_wrappers misuse_raises_and_loses_nothing)
+SANITIZED_MODULES ?= rollout
 SANITIZED_TESTS ?= $(CORE_TESTS) tests/pool/test_frames.py tests/failures/test_damage.py
 FUZZ ?= --pools 500 --values 100000
 
@@ -123,10 +124,12 @@ build/portable/compiled-for-macos: build/portable/built .venv/tools $(PACKAGED)
 	tests/portable/compile_for_macos .venv/bin/python
 	touch $@
 
-# In a copy of the tree, since this build would replace the ordinary one.
-build/sanitize/built: $(SOURCES) .venv/dependencies
+# In a copy of the tree, where the modules that are not chosen stay as the ordinary build made them.
+build/sanitize/built: .venv/built
 	rm -rf $(@D) && mkdir -p $(@D)
-	cp -r rollout setup.py pyproject.toml README.md LICENSE $(@D)
+	cp --parents setup.py pyproject.toml README.md LICENSE \
+		$$(find rollout -name '*.py' -o -name '*.pxd' -o -name '*.h' -o -name '*.so') \
+		$$(find $(SANITIZED_MODULES) -name '*.pyx') $(@D)
 	cd $(@D) && ROLLOUT_CHECKED=1 ../../.venv/bin/python setup.py --quiet build_ext --inplace --force
 	touch $@
 
