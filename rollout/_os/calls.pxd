@@ -18,6 +18,7 @@ cdef extern from "_os/calls.h" nogil:
     void discard_pages(int fd, int64_t offset, int64_t size)
     size_t block_size(void* block)
     void prefer_huge_pages(void* block)
+    size_t page_of(size_t address)
     void offer_pages(void* block)
     void* move_mapping(void* old, size_t before, size_t size, void* to)
     void remove_pages(void* start, size_t size)

@@ -13,7 +13,7 @@ from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
 from posix.stat cimport fstat, stat, struct_stat
 from posix.unistd cimport close, ftruncate, getpid
 
-from rollout._os.calls cimport open_memfd, remove_pages
+from rollout._os.calls cimport open_memfd, page_of, remove_pages
 from rollout._os.mappings cimport closed
 from rollout._os.pages cimport HUGE_PAGE, fork_count, map_file, use_huge_pages, whole_pages
 
@@ -73,10 +73,6 @@ cdef View** next_entry() noexcept:
         munmap(kept.data + kept.stop, kept.size - kept.stop)
         kept.entry = NULL
     return entry
-
-
-cdef inline size_t page_of(size_t offset) noexcept:
-    return whole_pages(offset + 1) - whole_pages(1)
 
 
 cdef inline void widen(size_t* start, size_t* stop, size_t size) noexcept:
